@@ -1,0 +1,15 @@
+from libc.stdint cimport int64_t, uintptr_t
+
+cdef enum:
+    MAX_RANK = 64
+    HOST = -1
+
+
+# An array as the engine sees it: bytes, with no dtype and no owner.
+cdef struct View:
+    uintptr_t address  # of element (0, ..., 0)
+    int device  # HOST or a CUDA ordinal
+    int ndim
+    int64_t itemsize
+    int64_t shape[MAX_RANK]
+    int64_t strides[MAX_RANK]  # in bytes
