@@ -29,3 +29,34 @@ add_cython_module(_geometry)
 add_cython_module(_transforms)
 add_cython_module(_indexing)
 add_cython_module(_layout)
+
+# The CPU engine. Its walker and kernels are built once for each instruction set. The baseline comes
+# first, so that the linker keeps that build of any inline function that they share.
+find_package(Threads REQUIRED)
+add_cython_module(_host_program)
+target_sources(_host_program PRIVATE
+  ${PACKAGE_DIR}/_cpu/pool.cpp
+  ${PACKAGE_DIR}/_cpu/program.cpp
+  ${PACKAGE_DIR}/_cpu/run.cpp
+  ${PACKAGE_DIR}/_cpu/shuffle_tables.cpp)
+target_link_libraries(_host_program PRIVATE Threads::Threads)
+
+function(add_instruction_set name vector_bytes)
+  add_library(walker_${name} OBJECT ${PACKAGE_DIR}/_cpu/walker.cpp)
+  target_compile_definitions(walker_${name} PRIVATE
+    RESTRIDE_ISA=${name} RESTRIDE_ISA_NAME="${name}" RESTRIDE_VECTOR_BYTES=${vector_bytes})
+  target_compile_options(walker_${name} PRIVATE ${ARGN})
+  target_link_libraries(_host_program PRIVATE walker_${name})
+endfunction()
+
+add_instruction_set(portable 0)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8
+   AND NOT MSVC)
+  target_compile_definitions(_host_program PRIVATE RESTRIDE_X86_64)
+  add_instruction_set(sse2 16)
+  add_instruction_set(avx2 32 -mavx2)
+endif()
+
+add_cython_module(_launch)
+add_cython_module(_engine)
+add_cython_module(_copy)

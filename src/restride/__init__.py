@@ -1,6 +1,15 @@
 """Copy N-dimensional arrays between any two layouts at memory speed, on CPU and GPU."""
 
+from restride._copy import copy, explain
 from restride._layout import SlicedLayout, StridedLayout
+from restride._threads import get_num_threads, set_num_threads
 
-__all__ = ["SlicedLayout", "StridedLayout"]
+__all__ = [
+    "SlicedLayout",
+    "StridedLayout",
+    "copy",
+    "explain",
+    "get_num_threads",
+    "set_num_threads",
+]
 __version__ = "0.1.0"

@@ -1,0 +1,14 @@
+// Compiler extensions.
+#pragma once
+
+#if defined(__GNUC__)
+#define RESTRIDE_INLINE inline __attribute__((always_inline))
+#define RESTRIDE_NOINLINE __attribute__((noinline))
+#define RESTRIDE_UNROLL _Pragma("GCC unroll 32")
+#define RESTRIDE_PREFETCH(address) __builtin_prefetch(address)
+#else
+#define RESTRIDE_INLINE inline
+#define RESTRIDE_NOINLINE
+#define RESTRIDE_UNROLL
+#define RESTRIDE_PREFETCH(address) static_cast<void>(address)
+#endif

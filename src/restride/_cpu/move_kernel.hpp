@@ -1,0 +1,101 @@
+// Copies element by element. It serves any item size and any strides, and is the slowest choice
+// for items of a few bytes.
+#pragma once
+
+#include "simd.hpp"
+
+namespace restride::RESTRIDE_ISA {
+
+// From here on the C library's copy is at least as fast as a loop of vector moves.
+constexpr int64_t kLibraryCopyBytes = 2048;
+
+template <int Size>
+struct ExactMove {
+  RESTRIDE_INLINE void operator()(char* to, const char* from) const { move<Size>(to, from); }
+};
+
+// Two moves that overlap in the middle cover any size from Half to 2 * Half.
+template <int Half>
+struct PairedMove {
+  int64_t size;
+  RESTRIDE_INLINE void operator()(char* to, const char* from) const {
+    move<Half>(to, from);
+    move<Half>(to + size - Half, from + size - Half);
+  }
+};
+
+struct LongMove {
+  int64_t size;
+  RESTRIDE_INLINE void operator()(char* to, const char* from) const {
+    const int64_t last = size - kLineBytes;
+    for (int64_t i = 0; i < last; i += kLineBytes) move<kLineBytes>(to + i, from + i);
+    move<kLineBytes>(to + last, from + last);
+  }
+};
+
+struct LibraryMove {
+  int64_t size;
+  RESTRIDE_INLINE void operator()(char* to, const char* from) const { std::memcpy(to, from, size); }
+};
+
+// Calls `use` with the fastest way to move exactly `size` bytes.
+template <class Use>
+RESTRIDE_INLINE void with_mover(int64_t size, Use use) {
+  if (size == 1) return use(ExactMove<1>{});
+  if (size == 2) return use(ExactMove<2>{});
+  if (size == 3) return use(PairedMove<2>{size});
+  if (size == 4) return use(ExactMove<4>{});
+  if (size < 8) return use(PairedMove<4>{size});
+  if (size == 8) return use(ExactMove<8>{});
+  if (size < 16) return use(PairedMove<8>{size});
+  if (size == 16) return use(ExactMove<16>{});
+  if (size <= 32) return use(PairedMove<16>{size});
+  if (size <= 64) return use(PairedMove<32>{size});
+  if (size < kLibraryCopyBytes) return use(LongMove{size});
+  use(LibraryMove{size});
+}
+
+template <class Mover>
+RESTRIDE_INLINE void move_along(const Loop loop, char* dst, const char* src, Mover move_one) {
+  int64_t i = 0;
+  for (; i + 4 <= loop.extent; i += 4) {
+    RESTRIDE_UNROLL
+    for (int k = 0; k < 4; ++k) {
+      move_one(dst + (i + k) * loop.dst_stride, src + (i + k) * loop.src_stride);
+    }
+  }
+  for (; i < loop.extent; ++i) move_one(dst + i * loop.dst_stride, src + i * loop.src_stride);
+}
+
+inline void move_slab(const Program& program, char* out, const char* in) {
+  const Loop inner = program.plan.inner[0];
+  with_mover(program.plan.itemsize, [&program, inner, out, in](auto move_one) {
+    for (const Offsets start : program.outer) {
+      move_along(inner, out + start.dst, in + start.src, move_one);
+    }
+  });
+}
+
+// A whole copy in plain nested loops, for arrays too small to repay a plan.
+inline void move_nest(const Loop* loops, int rank, int64_t itemsize, char* dst, const char* src) {
+  with_mover(itemsize, [=](auto move_one) {
+    if (rank == 0) return move_one(dst, src);
+    int64_t index[kMaxLoops];
+    for (int axis = 1; axis < rank; ++axis) index[axis] = 0;
+    for (Offsets at{0, 0};;) {
+      move_along(loops[0], dst + at.dst, src + at.src, move_one);
+      int axis = 1;
+      for (; axis < rank && index[axis] + 1 == loops[axis].extent; ++axis) {
+        at.src -= index[axis] * loops[axis].src_stride;
+        at.dst -= index[axis] * loops[axis].dst_stride;
+        index[axis] = 0;
+      }
+      if (axis == rank) return;
+      ++index[axis];
+      at.src += loops[axis].src_stride;
+      at.dst += loops[axis].dst_stride;
+    }
+  });
+}
+
+}  // namespace restride::RESTRIDE_ISA

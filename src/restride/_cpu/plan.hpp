@@ -1,0 +1,29 @@
+// A host plan as the planner hands it over. restride/_plan/host.py explains the fields.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace restride {
+
+// Visits 0, step, 2 * step, ... of an axis. The last visit slides back to extent - step.
+struct Loop {
+  int64_t extent, step, src_stride, dst_stride;
+};
+
+// Fastest loop first.
+using Nest = std::vector<Loop>;
+
+enum class Kernel { kMove, kRows, kShuffle, kTranspose };
+
+struct Plan {
+  Kernel kernel;
+  int64_t itemsize;
+  Nest grid, rows, slabs, runs, inner, across, outer;
+  int64_t row_offset, row_bytes, run_bytes;
+  int64_t staging_bytes, output_bytes;
+  bool prefetched, streamed;
+  int threads;
+};
+
+}  // namespace restride

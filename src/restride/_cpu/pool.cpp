@@ -1,0 +1,96 @@
+#include "pool.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#if !defined(_WIN32)
+#include <pthread.h>
+#endif
+
+namespace restride {
+namespace {
+
+// The last helper is usually about to finish, and waking from a sleep takes longer than that.
+constexpr int kYieldsBeforeSleep = 200;
+
+struct Job {
+  const std::function<void()>& work;
+  int vacancies;
+  std::atomic<int> active{0};
+};
+
+class Pool {
+ public:
+  void run(int helpers, const std::function<void()>& work) {
+    Job job{work, helpers};
+    {
+      const std::lock_guard lock(mutex_);
+      grow_to(helpers);
+      open_jobs_.push_back(&job);
+    }
+    for (int i = 0; i < helpers; ++i) job_opened_.notify_one();
+    work();
+    {
+      const std::lock_guard lock(mutex_);
+      close(job);
+    }
+    for (int i = 0; i < kYieldsBeforeSleep && job.active != 0; ++i) std::this_thread::yield();
+    std::unique_lock lock(mutex_);
+    helper_left_.wait(lock, [&] { return job.active == 0; });
+  }
+
+ private:
+  void grow_to(int wanted) {
+    try {
+      for (; threads_ < wanted; ++threads_) std::thread([this] { serve(); }).detach();
+    } catch (const std::system_error&) {
+      // Out of threads: the caller does the work with those there are.
+    }
+  }
+
+  void close(Job& job) {
+    open_jobs_.erase(std::remove(open_jobs_.begin(), open_jobs_.end(), &job), open_jobs_.end());
+  }
+
+  [[noreturn]] void serve() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      job_opened_.wait(lock, [&] { return !open_jobs_.empty(); });
+      Job& job = *open_jobs_.front();
+      ++job.active;
+      if (--job.vacancies == 0) close(job);
+      lock.unlock();
+      job.work();
+      lock.lock();
+      if (--job.active == 0) helper_left_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable job_opened_, helper_left_;
+  std::vector<Job*> open_jobs_;
+  int threads_ = 0;
+};
+
+// Never deleted: its threads sleep in it until the process ends.
+Pool* pool = [] {
+#if !defined(_WIN32)
+  // The child has none of the threads, and one of them may have held the lock.
+  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+#endif
+  return new Pool;
+}();
+
+}  // namespace
+
+void run_with_helpers(int helpers, const std::function<void()>& work) {
+  if (helpers > 0) return pool->run(helpers, work);
+  work();
+}
+
+}  // namespace restride

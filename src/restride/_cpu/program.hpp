@@ -1,0 +1,57 @@
+// A plan with its loop nests unrolled into tables of offsets. It holds no pointer into an array
+// and never changes, so any number of threads and copies can share one.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "plan.hpp"
+
+namespace restride {
+
+constexpr int kLineBytes = 64;
+constexpr int kMaxLoops = 64;
+constexpr int kWindowBytes = 16;
+constexpr int kShuffleBytes = 32;
+
+struct Offsets {
+  int64_t src, dst;
+};
+
+using Table = std::vector<Offsets>;
+
+// Each half of an output vector picks bytes from a 16-byte window of the source.
+struct Window {
+  int64_t low_offset, high_offset;
+  uint8_t picks[kShuffleBytes];  // a set top bit picks nothing
+};
+
+// One way to assemble an output vector, and every place in a slab where it applies.
+struct Shuffle {
+  std::vector<Window> windows;
+  Table places;
+};
+
+// What one destination run holds back until its cache line is complete.
+struct Carry {
+  char bytes[2 * kLineBytes];  // the last line's worth appended, then room for the next
+  char* end;                   // just past the last byte appended; null at first
+};
+
+struct Program {
+  explicit Program(Plan plan);
+
+  Plan plan;
+  int64_t boxes = 1;
+  Table rows, slabs, runs, inner, across, outer;
+  std::vector<Shuffle> shuffles;
+
+  // Scratch memory holds the staged box, then one slab of output, then the carries. The box has a
+  // spare line on each side, for vector loads that reach past its ends.
+  static constexpr int64_t staging_offset = kLineBytes;
+  int64_t output_offset, carries_offset, carry_count, scratch_bytes;
+};
+
+std::vector<Shuffle> derive_shuffles(const Table& run, const Table& runs, int64_t itemsize);
+
+}  // namespace restride

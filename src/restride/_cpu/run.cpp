@@ -1,0 +1,67 @@
+#include "run.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <new>
+
+#include "pool.hpp"
+
+namespace restride {
+namespace {
+
+// A thread takes 1 / (kShares * threads) of the boxes left. Long ranges keep prefetching and
+// streaming unbroken, and the short ones at the end let the threads finish together.
+constexpr int64_t kShares = 2;
+// The shortest range is this fraction of a thread's even share.
+constexpr int64_t kShortestRangeDivisor = 32;
+
+// Returns null if there is no memory.
+char* thread_scratch(int64_t bytes) {
+  struct alignas(kLineBytes) Line {
+    char bytes[kLineBytes];
+  };
+  thread_local std::unique_ptr<Line[]> lines;
+  thread_local int64_t capacity = 0;
+  const int64_t needed = bytes / kLineBytes + 1;
+  if (capacity < needed) {
+    lines.reset();
+    lines.reset(new (std::nothrow) Line[needed]);
+    capacity = lines ? needed : 0;
+  }
+  return reinterpret_cast<char*>(lines.get());
+}
+
+}  // namespace
+
+std::vector<const Walker*> supported_walkers() {
+  std::vector<const Walker*> walkers{&portable::kWalker};
+#ifdef RESTRIDE_X86_64
+  walkers.push_back(&sse2::kWalker);
+  if (__builtin_cpu_supports("avx2")) walkers.push_back(&avx2::kWalker);
+#endif
+  return walkers;
+}
+
+void run(const Program& program, const Walker& walker, char* dst, const char* src) {
+  char* const own_scratch = thread_scratch(program.scratch_bytes);
+  if (!own_scratch) throw std::bad_alloc();
+  const int64_t boxes = program.boxes, threads = program.plan.threads;
+  if (threads == 1) return walker.copy_boxes(program, dst, src, 0, boxes, own_scratch);
+
+  const int64_t shortest = boxes / (threads * kShortestRangeDivisor) + 1;
+  std::atomic<int64_t> next{0};
+  run_with_helpers(int(threads - 1), [&] {
+    char* const scratch = thread_scratch(program.scratch_bytes);
+    if (!scratch) return;
+    for (int64_t first = next; first < boxes; first = next) {
+      const int64_t length = std::max(shortest, (boxes - first) / (kShares * threads));
+      const int64_t last = std::min(boxes, first + length);
+      if (next.compare_exchange_weak(first, last)) {
+        walker.copy_boxes(program, dst, src, first, last, scratch);
+      }
+    }
+  });
+}
+
+}  // namespace restride

@@ -1,0 +1,42 @@
+// Assembles each output vector from byte shuffles of a few source windows, as listed by
+// derive_shuffles. One kernel thus serves channels, flips, steps and small matrices. Its cost
+// grows with the number of windows, so it does badly at large transposes.
+#pragma once
+
+#include "simd.hpp"
+
+#if RESTRIDE_VECTOR_BYTES == 32
+
+namespace restride::RESTRIDE_ISA {
+
+template <int Count>
+void apply_shuffle(const Shuffle& shuffle, char* out, const char* in) {
+  if constexpr (Count < kWindowBytes) {
+    if (shuffle.windows.size() > Count) return apply_shuffle<Count + 1>(shuffle, out, in);
+  }
+  __m256i picks[Count];
+  const char *low[Count], *high[Count];
+  RESTRIDE_UNROLL
+  for (int k = 0; k < Count; ++k) {
+    picks[k] = load32(shuffle.windows[k].picks);
+    low[k] = in + shuffle.windows[k].low_offset;
+    high[k] = in + shuffle.windows[k].high_offset;
+  }
+  for (const Offsets place : shuffle.places) {
+    __m256i vector = _mm256_setzero_si256();
+    RESTRIDE_UNROLL
+    for (int k = 0; k < Count; ++k) {
+      const __m256i window = load_lanes(low[k] + place.src, high[k] + place.src);
+      vector = _mm256_or_si256(vector, _mm256_shuffle_epi8(window, picks[k]));
+    }
+    store(out + place.dst, vector);
+  }
+}
+
+inline void shuffle_slab(const Program& program, char* out, const char* in) {
+  for (const Shuffle& shuffle : program.shuffles) apply_shuffle<1>(shuffle, out, in);
+}
+
+}  // namespace restride::RESTRIDE_ISA
+
+#endif

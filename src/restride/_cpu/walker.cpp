@@ -1,0 +1,130 @@
+// Walks the boxes of a program. For each box:
+//   1. if staged, copy its source rows into padded scratch;
+//   2. permute one slab of it, into scratch if streamed and else into the destination;
+//   3. if streamed, write that slab's runs with streaming stores; go on with the next slab.
+// The rows of the next box are prefetched meanwhile, so reads and writes overlap.
+#include "walker.hpp"
+
+#include "line_writer.hpp"
+#include "move_kernel.hpp"
+#include "prefetcher.hpp"
+#include "shuffle_kernel.hpp"
+#include "transpose_kernel.hpp"
+
+namespace restride::RESTRIDE_ISA {
+namespace {
+
+class GridCursor {
+ public:
+  GridCursor(const Nest& grid, int64_t box) : loops_(grid.data()), rank_(int(grid.size())) {
+    for (int axis = 0; axis < rank_; ++axis) {
+      const Loop& loop = loops_[axis];
+      const int64_t visits = (loop.extent + loop.step - 1) / loop.step;
+      index_[axis] = 0;
+      move_to(axis, box % visits * loop.step);
+      box /= visits;
+    }
+  }
+
+  Offsets offsets() const { return offsets_; }
+
+  // Wraps round to the first box after the last.
+  RESTRIDE_INLINE void advance() {
+    for (int axis = 0; axis < rank_; ++axis) {
+      const int64_t next = index_[axis] + loops_[axis].step;
+      if (next < loops_[axis].extent) return move_to(axis, next);
+      move_to(axis, 0);
+    }
+  }
+
+ private:
+  RESTRIDE_INLINE void move_to(int axis, int64_t wanted) {
+    const Loop& loop = loops_[axis];
+    const int64_t last = loop.extent - loop.step, index = wanted < last ? wanted : last;
+    offsets_.src += (index - index_[axis]) * loop.src_stride;
+    offsets_.dst += (index - index_[axis]) * loop.dst_stride;
+    index_[axis] = index;
+  }
+
+  const Loop* loops_;
+  int rank_;
+  int64_t index_[kMaxLoops];
+  Offsets offsets_{0, 0};
+};
+
+// Returns where the box's first element now lies.
+const char* stage(const Program& program, char* scratch, const char* box) {
+  const char* first_row = box + program.plan.row_offset;
+  with_mover(program.plan.row_bytes, [&program, scratch, first_row](auto move_row) {
+    for (const Offsets row : program.rows) move_row(scratch + row.dst, first_row + row.src);
+  });
+  return scratch - program.plan.row_offset;
+}
+
+SlabKernel choose_kernel(const Program& program) {
+  switch (program.plan.kernel) {
+    case Kernel::kTranspose:
+      return choose_transpose(program);
+#if RESTRIDE_VECTOR_BYTES == 32
+    case Kernel::kShuffle:
+      return shuffle_slab;
+#endif
+    default:
+      return move_slab;
+  }
+}
+
+void copy_boxes(const Program& program, char* dst, const char* src, int64_t first, int64_t last,
+                char* scratch) {
+  const Plan& plan = program.plan;
+  const SlabKernel permute = choose_kernel(program);
+  char* const output = scratch + program.output_offset;
+  Carry* const carries = reinterpret_cast<Carry*>(scratch + program.carries_offset);
+  for (int64_t i = 0; i < program.carry_count; ++i) carries[i].end = nullptr;
+
+  // The writer prefetches one line for each that it stores. The rest is spread over the slabs.
+  const int64_t box_lines = program.rows.size() * ((plan.row_bytes - 1) / kLineBytes + 2);
+  const int64_t stored_lines = plan.streamed ? program.runs.size() * plan.run_bytes / kLineBytes : 0;
+  const int64_t extra_lines = (box_lines - 1) / int64_t(program.slabs.size()) + 1 - stored_lines;
+  const int64_t itemsize = plan.itemsize, run_bytes = plan.run_bytes;
+
+  LineWriter writer;
+  GridCursor cursor(plan.grid, first);
+  for (int64_t box = first; box < last; ++box) {
+    const Offsets origin = cursor.offsets();
+    cursor.advance();
+    Prefetcher prefetcher(program, src + cursor.offsets().src, plan.prefetched && box + 1 < last);
+    const char* in = src + origin.src;
+    if (plan.staging_bytes) in = stage(program, scratch + program.staging_offset, in);
+
+    Carry* carry = carries;
+    for (const Offsets slab : program.slabs) {
+      char* const to = dst + origin.dst + slab.dst;
+      const char* const from = in + slab.src;
+      prefetcher.next_lines(extra_lines);
+      if (!plan.streamed) {
+        permute(program, to, from);
+      } else if (plan.kernel == Kernel::kRows) {
+        for (const Offsets run : program.runs) {
+          for (const Offsets item : program.inner) {
+            writer.append(*carry, to + run.dst + item.dst, from + run.src + item.src, itemsize,
+                          prefetcher);
+          }
+          ++carry;
+        }
+      } else {
+        permute(program, output, from);
+        for (const Offsets run : program.runs) {
+          writer.append(*carry++, to + run.dst, output + run.src, run_bytes, prefetcher);
+        }
+      }
+    }
+  }
+  if (plan.streamed) writer.finish(carries, program.carry_count);
+}
+
+}  // namespace
+
+const Walker kWalker{RESTRIDE_ISA_NAME, copy_boxes, move_nest};
+
+}  // namespace restride::RESTRIDE_ISA

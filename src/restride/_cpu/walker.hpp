@@ -1,0 +1,28 @@
+// The entry points of walker.cpp, which is built once for each instruction set.
+#pragma once
+
+#include <cstdint>
+
+#include "program.hpp"
+
+namespace restride {
+
+struct Walker {
+  const char* name;
+  // Copies the boxes numbered first to last - 1. `scratch` is aligned to a cache line.
+  void (*copy_boxes)(const Program&, char* dst, const char* src, int64_t first, int64_t last,
+                     char* scratch);
+  void (*copy_nest)(const Loop* loops, int rank, int64_t itemsize, char* dst, const char* src);
+};
+
+namespace portable {
+extern const Walker kWalker;
+}
+namespace sse2 {
+extern const Walker kWalker;
+}
+namespace avx2 {
+extern const Walker kWalker;
+}
+
+}  // namespace restride

@@ -1,0 +1,106 @@
+"""Finds the CUDA driver, and turns its failures into exceptions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NoReturn
+
+from restride._jit.compiler import INSTALL_HINT
+
+# Asking for one version of each function fixes its signature, whatever the driver.
+_FUNCTION_VERSION = 12000
+
+
+@cache
+def api() -> Any:
+    """`cuda.bindings.driver`, initialised."""
+    try:
+        import cuda.core  # noqa: F401
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise RuntimeError(f"the CUDA packages are missing ({error}): {INSTALL_HINT}") from error
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError) as error:
+        raise RuntimeError(
+            "no NVIDIA driver was found: install one, or keep the arrays on the CPU"
+        ) from error
+    if status != 0:
+        raise RuntimeError(
+            f"the NVIDIA driver offers no usable GPU ({status.name}): check nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES, and start child processes with spawn, not fork"
+        )
+    return driver
+
+
+def require() -> None:
+    """Raise RuntimeError, saying what is missing, unless a GPU can be used."""
+    api()
+
+
+def call(name: str, *arguments: object) -> Any:
+    """Call a driver function, and return its first result."""
+    status, *results = getattr(api(), name)(*arguments)
+    if status != 0:
+        raise_error(status)
+    return results[0] if results else None
+
+
+def raise_error(status: int) -> NoReturn:
+    driver = api()
+    result = driver.CUresult(status)
+    message = f"CUDA failed with {result.name}: {driver.cuGetErrorString(result)[1].decode()}"
+    if result == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError(message)
+    raise RuntimeError(message)
+
+
+def function_address(name: str) -> int:
+    # This flag makes stream 0 the legacy default stream, as it is for CuPy and torch.
+    flags = api().CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+    return int(call("cuGetProcAddress", name.encode(), _FUNCTION_VERSION, flags))
+
+
+@cache
+def primary_context(device_id: int) -> int:
+    """The context that all frameworks share. It is retained for the life of the process."""
+    count = call("cuDeviceGetCount")
+    if device_id >= count:
+        raise ValueError(f"there is no GPU {device_id}: the devices are 0 to {count - 1}")
+    return int(call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device_id)))
+
+
+@contextmanager
+def on_device(device_id: int) -> Iterator[None]:
+    call("cuCtxPushCurrent", primary_context(device_id))
+    try:
+        yield
+    finally:
+        call("cuCtxPopCurrent")
+
+
+def current_device() -> int:
+    """The device of this thread's context, or 0 if it has none."""
+    return int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0
+
+
+@cache
+def architecture(device_id: int) -> str:
+    require()
+    from cuda.core import Device
+
+    return f"sm_{Device(device_id).arch}"
+
+
+def describe() -> str:
+    """One line for each GPU, or why none can be used."""
+    try:
+        major, minor = divmod(call("cuDriverGetVersion") // 10, 100)
+        from cuda.core import Device
+
+        return "\n".join(
+            f"cuda:{n} {Device(n).name} ({architecture(n)}), driver for CUDA {major}.{minor}"
+            for n in range(call("cuDeviceGetCount"))
+        )
+    except Exception as error:
+        return f"not available: {error}"

@@ -1,0 +1,37 @@
+from libc.stdint cimport int64_t
+from libcpp.memory cimport unique_ptr
+from libcpp.vector cimport vector
+
+
+cdef extern from "_cpu/run.hpp" namespace "restride" nogil:
+    struct Loop:
+        int64_t extent, step, src_stride, dst_stride
+
+    enum class Kernel:
+        kMove, kRows, kShuffle, kTranspose
+
+    cppclass Plan:
+        Kernel kernel
+        int64_t itemsize
+        vector[Loop] grid, rows, slabs, runs, inner, across, outer
+        int64_t row_offset, row_bytes, run_bytes, staging_bytes, output_bytes
+        bint prefetched, streamed
+        int threads
+
+    cppclass Program:
+        Program(Plan) except +
+
+    struct Walker:
+        const char* name
+        void (*copy_nest)(const Loop*, int, int64_t, char*, const char*) noexcept nogil
+
+
+cdef class HostProgram:
+    cdef unique_ptr[Program] program
+    cdef const Walker* walker
+    cdef readonly object plan
+
+    cdef int run(self, char* dst, const char* src) except -1
+
+
+cdef const Walker* find_walker(str instruction_set) except NULL

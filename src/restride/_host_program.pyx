@@ -1,0 +1,71 @@
+"""Hands host plans to the C++ engine."""
+
+cimport cython
+
+
+cdef extern from "_cpu/run.hpp" namespace "restride" nogil:
+    vector[const Walker*] supported_walkers() except +
+    void run_program "restride::run"(const Program&, const Walker&, char*, const char*) except +
+
+
+cdef dict KERNELS = {
+    "move": <int>Kernel.kMove,
+    "rows": <int>Kernel.kRows,
+    "shuffle": <int>Kernel.kShuffle,
+    "transpose": <int>Kernel.kTranspose,
+}
+
+
+def instruction_sets():
+    """The instruction sets that this processor has, best last."""
+    cdef const Walker* walker
+    names = []
+    for walker in supported_walkers():
+        names.append(walker.name.decode())
+    return tuple(names)
+
+
+cdef const Walker* find_walker(str instruction_set) except NULL:
+    return supported_walkers()[instruction_sets().index(instruction_set)]
+
+
+cdef vector[Loop] to_nest(loops) except *:
+    cdef vector[Loop] nest
+    cdef Loop loop
+    for loop.extent, loop.step, loop.src_stride, loop.dst_stride in loops:
+        nest.push_back(loop)
+    return nest
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class HostProgram:
+    """A HostPlan, ready to run."""
+
+    def __cinit__(self, plan, str instruction_set):
+        cdef Plan native
+        native.kernel = <Kernel><int>KERNELS[plan.kernel]
+        native.itemsize = plan.itemsize
+        native.grid = to_nest(plan.grid)
+        native.rows = to_nest(plan.rows)
+        native.slabs = to_nest(plan.slabs)
+        native.runs = to_nest(plan.runs)
+        native.inner = to_nest(plan.inner)
+        native.across = to_nest(plan.across)
+        native.outer = to_nest(plan.outer)
+        native.row_offset = plan.row_offset
+        native.row_bytes = plan.row_bytes
+        native.run_bytes = plan.run_bytes
+        native.staging_bytes = plan.staging_bytes
+        native.output_bytes = plan.output_bytes
+        native.prefetched = plan.prefetched
+        native.streamed = plan.streamed
+        native.threads = plan.threads
+        self.walker = find_walker(instruction_set)
+        self.program.reset(new Program(native))
+        self.plan = plan
+
+    cdef int run(self, char* dst, const char* src) except -1:
+        with nogil:
+            run_program(self.program.get()[0], self.walker[0], dst, src)
+        return 0

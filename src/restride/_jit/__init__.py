@@ -1,0 +1,1 @@
+"""Run-time compilation with NVRTC, and its cache on disk."""

@@ -1,0 +1,55 @@
+"""Exact overlap tests, for the few copies that a look at the bounds cannot settle."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from restride._plan.axes import Problem
+
+# The problem is NP-hard. Past this effort, about a millisecond, the answer is "it may".
+_MAX_WORK = 20_000
+
+
+def may_overlap(problem: Problem, dst_address: int, src_address: int) -> bool:
+    """Whether a byte of the destination may also be one of the source."""
+    extents = [axis.extent for axis in problem.axes]
+    dst_strides = [axis.dst_stride for axis in problem.axes]
+    src_strides = [axis.src_stride for axis in problem.axes]
+    return _may_share(
+        _phantom(dst_address, problem.itemsize, extents, dst_strides),
+        _phantom(src_address, problem.itemsize, extents, src_strides),
+    )
+
+
+def dst_may_overlap_itself(problem: Problem, dst_address: int) -> bool:
+    extents = [axis.extent for axis in problem.axes]
+    strides = [axis.dst_stride for axis in problem.axes]
+    if min(strides) < problem.itemsize:
+        return True
+    # Two items first differ along some axis, and shifting both puts one at index 0 of it.
+    rest = _phantom(dst_address, problem.itemsize, extents, strides)
+    for _ in extents:
+        if _may_share(rest[0], rest[1:]):
+            return True
+        rest = rest[0]
+    return False
+
+
+def _phantom(
+    address: int, itemsize: int, extents: Sequence[int], strides: Sequence[int]
+) -> NDArray[np.uint8]:
+    """An array over the items' bytes. It must never be read: they may be on a GPU."""
+    interface = {
+        "version": 3,
+        "typestr": "|u1",
+        "data": (address, True),
+        "shape": (*extents, itemsize),
+        "strides": (*strides, 1),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _may_share(a: NDArray[np.uint8], b: NDArray[np.uint8]) -> bool:
+    return np.may_share_memory(a, b, max_work=_MAX_WORK)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Pure functions from a simplified copy to a frozen, printable plan that holds no pointers."""

@@ -1,0 +1,48 @@
+"""What `restride.explain` returns."""
+
+from typing import NamedTuple, Protocol
+
+from restride._plan.axes import Problem
+
+
+class KernelPlan(Protocol):
+    @property
+    def scratch_bytes(self) -> int: ...
+
+    def summary(self) -> str: ...
+
+
+class Step(NamedTuple):
+    kernel: str
+    problem: Problem
+    plan: KernelPlan | None = None
+    """None where the copy is too simple to need one."""
+
+    def __str__(self) -> str:
+        axes = self.problem.axes[::-1]
+        lines = [f"{self.kernel}: {self.problem.nbytes} bytes in items of {self.problem.itemsize}"]
+        if axes:
+            extents, src_strides, dst_strides = zip(*axes, strict=True)
+            lines.append(f"shape {extents}, byte strides {src_strides} -> {dst_strides}")
+        if self.plan is not None:
+            lines.append(self.plan.summary())
+        return "\n     ".join(lines)
+
+
+class Explanation(NamedTuple):
+    """How a copy would run. Its fields and its text may change in any release."""
+
+    device: str
+    steps: tuple[Step, ...]
+    snapshot_bytes: int
+    """The size of the source's temporary copy, where the arrays may overlap."""
+
+    def __str__(self) -> str:
+        title = f"copy on {self.device}"
+        if not self.steps:
+            return f"{title}: nothing to do"
+        if self.snapshot_bytes:
+            title += (
+                f", through a snapshot of {self.snapshot_bytes} bytes as the arrays may overlap"
+            )
+        return "\n".join([title, *(f"  {n}. {step}" for n, step in enumerate(self.steps, 1))])

@@ -1,0 +1,60 @@
+"""Which bytes of a record a copy may write.
+
+A view of some fields, such as `table[["x", "z"]]`, keeps the whole record's size. Its unnamed bytes
+are the other fields, and must survive a copy into it.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+Ranges = tuple[tuple[int, int], ...]
+
+
+def written_ranges(dtype: np.dtype[Any], owner: object) -> Ranges:
+    """The (offset, size) of each stretch to write in a record of `owner`'s memory."""
+    ranges = _field_ranges(dtype)
+    # Copying whole records is faster, and harmless where the unnamed bytes are only padding.
+    if ranges != ((0, dtype.itemsize),) and _is_padded_as_in_c(dtype):
+        while isinstance(owner, np.ndarray):
+            if owner.dtype.names is not None and owner.dtype != dtype:
+                return ranges
+            owner = owner.base
+        return ((0, dtype.itemsize),)
+    return ranges
+
+
+@lru_cache(maxsize=64)
+def _field_ranges(dtype: np.dtype[Any]) -> Ranges:
+    if dtype.subdtype is not None:
+        base = dtype.subdtype[0]
+        if base.names is None or not dtype.itemsize:
+            return ((0, dtype.itemsize),)
+        parts = [(base, offset) for offset in range(0, dtype.itemsize, base.itemsize)]
+    elif dtype.fields is not None:
+        parts = [(field[0], field[1]) for field in dtype.fields.values()]
+    else:
+        return ((0, dtype.itemsize),)
+
+    merged: list[tuple[int, int]] = []
+    for start, size in sorted(
+        (offset + start, size) for part, offset in parts for start, size in _field_ranges(part)
+    ):
+        if merged and start <= sum(merged[-1]):
+            first, length = merged.pop()
+            start, size = first, max(length, start + size - first)
+        if size:
+            merged.append((start, size))
+    return tuple(merged)
+
+
+def _is_padded_as_in_c(dtype: np.dtype[Any]) -> bool:
+    if dtype.base.names is None:
+        return True
+    fields = [(name, dtype.base[name]) for name in dtype.base.names]
+    return (
+        dtype.base.isalignedstruct
+        and dtype.base == np.dtype(fields, align=True)
+        and all(_is_padded_as_in_c(field) for _, field in fields)
+    )

@@ -1,0 +1,89 @@
+"""Seeded pairs of strided views, and what a copy between them must leave in memory."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+ITEMSIZES = [1, 1, 1, 2, 2, 3, 3, 4, 4, 4, 8, 8, 16, 5, 6, 7, 12, 24, 33, 64, 100, 256, 300, 2500]
+EXTENTS = [1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 15, 16, 17, 31, 32, 33, 64, 67, 100, 128, 250, 515, 1024]
+MARGIN = 80
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a view lies in a block of `size` bytes."""
+
+    shape: tuple
+    strides: tuple
+    itemsize: int
+    offset: int
+    size: int
+
+    def view(self, block):
+        return np.ndarray(self.shape, f"V{self.itemsize}", block, self.offset, self.strides)
+
+    def byte_view(self, block):
+        shape, strides = (*self.shape, self.itemsize), (*self.strides, 1)
+        return np.ndarray(shape, "u1", block, self.offset, strides)
+
+    @property
+    def span(self):
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        return self.offset + low, self.offset + high + self.itemsize
+
+
+def random_shape(rng, max_items):
+    shape = []
+    many_tiny_axes = rng.random() < 0.15
+    for _ in range(rng.integers(5, 15) if many_tiny_axes else rng.choice([1, 2, 2, 2, 3, 3, 4, 5])):
+        fitting = [n for n in EXTENTS if n * prod(shape) <= max_items] or [1]
+        shape.append(int(rng.choice(fitting[:7] if many_tiny_axes else fitting)))
+    return tuple(int(n) for n in rng.permutation(shape))
+
+
+def random_placement(rng, shape, itemsize, *, is_source, whole_items=False):
+    """Any order of axes, at times with flips, steps, padding, broadcasts and odd addresses."""
+    odd_bytes = 0 if whole_items else 0.15
+    gaps = rng.choice([0, 0, 0.3]) if is_source else rng.choice([0, 0, 0, 0.3])
+    flips = rng.choice([0, 0.4])
+    order = range(len(shape) - 1, -1, -1) if rng.random() < 0.3 else rng.permutation(len(shape))
+    strides, step, steps_left = [0] * len(shape), itemsize, 3
+    for axis in order:
+        if steps_left and rng.random() < gaps:
+            steps_left -= 1
+            padded = step + int(rng.integers(1, 20)) * (1 if rng.random() < odd_bytes else itemsize)
+            step = padded if rng.random() < 0.6 else step * int(rng.integers(2, 4))
+        if is_source and rng.random() < 0.04:
+            strides[axis] = int(rng.choice([0, 0, itemsize]))
+            continue
+        strides[axis] = -step if rng.random() < flips else step
+        step *= shape[axis]
+    grain = 1 if rng.random() < odd_bytes else int(rng.choice([itemsize & -itemsize, 16, 64]))
+    lead = 2 * 64 + int(rng.integers(64)) // grain * grain
+    low, high = Placement(shape, tuple(strides), itemsize, 0, 0).span
+    return Placement(shape, tuple(strides), itemsize, lead - low, lead + high - low + MARGIN)
+
+
+def random_pair(rng, max_bytes, *, itemsizes=ITEMSIZES, whole_items=False):
+    itemsize = int(rng.choice(itemsizes))
+    shape = random_shape(rng, max_bytes // itemsize)
+    return tuple(
+        random_placement(rng, shape, itemsize, is_source=is_source, whole_items=whole_items)
+        for is_source in (False, True)
+    )
+
+
+def random_block(rng, size):
+    """Random bytes at an address that is a multiple of 64."""
+    raw = rng.bit_generator.random_raw(size // 8 + 9).view("u1")
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size]
+
+
+def expected_block(dst, dst_block, src, src_block):
+    """The destination's whole block after the copy, by NumPy, from a snapshot of the source."""
+    expected = dst_block.copy()
+    dst.byte_view(expected)[...] = src.byte_view(src_block.copy())
+    return expected
