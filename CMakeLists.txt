@@ -29,6 +29,8 @@ add_cython_module(_geometry)
 add_cython_module(_transforms)
 add_cython_module(_indexing)
 add_cython_module(_layout)
+add_cython_module(_memory)
+add_cython_module(_buffer)
 
 # The CPU engine. Its walker and kernels are built once for each instruction set. The baseline comes
 # first, so that the linker keeps that build of any inline function that they share.

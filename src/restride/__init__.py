@@ -1,10 +1,12 @@
 """Copy N-dimensional arrays between any two layouts at memory speed, on CPU and GPU."""
 
+from restride._buffer import NDBuffer
 from restride._copy import copy, explain
 from restride._layout import SlicedLayout, StridedLayout
 from restride._threads import get_num_threads, set_num_threads
 
 __all__ = [
+    "NDBuffer",
     "SlicedLayout",
     "StridedLayout",
     "copy",

@@ -1,0 +1,75 @@
+"""Element types. A buffer's dtype is a `numpy.dtype`, or a `str` that names an opaque type."""
+
+import functools
+import importlib
+from typing import Any, TypeAlias
+
+import numpy
+
+DType: TypeAlias = numpy.dtype[Any] | str
+
+
+def resolve_dtype(value: Any) -> DType:
+    """The dtype that a user's argument stands for."""
+    if value is None:
+        raise TypeError("dtype cannot be None: pass a NumPy dtype or a name such as 'float32'")
+    dtype = _parse_name(value) if isinstance(value, str) else numpy.dtype(value)
+    if dtype is None:
+        return str.__str__(value)  # a plain str, even from a subclass
+    if dtype.hasobject:
+        raise object_dtype_error(dtype)
+    return dtype
+
+
+def _parse_name(name: str) -> numpy.dtype[Any] | None:
+    try:
+        return numpy.dtype(name)
+    except (TypeError, ValueError, SyntaxError):
+        # NumPy learns "bfloat16" and its kin from this import. Without it, whether such a name
+        # is opaque would depend on what the program happened to have imported.
+        importlib.import_module("ml_dtypes")
+    try:
+        return numpy.dtype(name)
+    except (TypeError, ValueError, SyntaxError):
+        return None
+
+
+def object_dtype_error(dtype: numpy.dtype[Any]) -> TypeError:
+    return TypeError(
+        f"dtype {dtype} holds references, which cannot be copied as bytes: "
+        "convert the data to a numeric or fixed-width type"
+    )
+
+
+def itemsize_of(dtype: DType, stated: int | None) -> int:
+    """The size of an element, given the one that a layout or an argument states, if any."""
+    if isinstance(dtype, str):
+        if stated is None:
+            raise TypeError(
+                f"NumPy does not know the dtype {dtype!r}, so its size is unknown: check the "
+                "spelling, or give the size through a StridedLayout or an itemsize argument"
+            )
+        return stated
+    if dtype.itemsize == 0:
+        raise ValueError(f"dtype {dtype} has no size: give it a length, as in 'S8'")
+    if stated is not None and stated != dtype.itemsize:
+        raise ValueError(f"dtype {dtype} has itemsize {dtype.itemsize}, but {stated} was given")
+    return dtype.itemsize
+
+
+def dtype_name(dtype: DType) -> str:
+    """A name such as "float32", which also shows any byte order, length or fields."""
+    if isinstance(dtype, str):
+        return dtype
+    return _builtin_name(dtype) if dtype.isbuiltin else str(dtype)
+
+
+# NumPy takes microseconds to print a dtype.
+_builtin_name = functools.lru_cache(maxsize=128)(str)
+
+
+def same_dtype(a: DType, b: DType) -> bool:
+    # Going by name covers a type that some package taught NumPy between the making of the two.
+    if isinstance(a, str) or isinstance(b, str):
+        return dtype_name(a) == dtype_name(b)
+    return a == b

@@ -1,0 +1,210 @@
+# cython: auto_pickle=False
+"""Where a buffer's memory comes from: device names, allocation, and NumPy arrays."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_CheckBuffer,
+    PyObject_GetBuffer,
+)
+from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.limits cimport INT_MAX
+from libc.stdint cimport intptr_t
+
+from restride._arguments cimport as_tuple, read_unsigned, shown
+from restride._geometry cimport append, begin, byte_strides, span_in_bytes
+from restride._transforms cimport check_rank
+from restride._view cimport HOST
+
+import numpy
+
+from restride._dtypes import itemsize_of, object_dtype_error
+
+cdef enum:
+    HOST_ALIGNMENT = 64  # a cache line, and what JAX needs to share memory without a copy
+    WRITEABLE = 0x400
+
+
+# What __array_struct__ points to: part of NumPy's documented array interface.
+cdef struct ArrayInterface:
+    int two
+    int nd
+    char typekind
+    int itemsize
+    int flags
+    intptr_t* shape
+    intptr_t* strides
+    void* data
+
+
+cdef object ndarray = numpy.ndarray
+cdef object BYTE = numpy.dtype(numpy.uint8)
+
+
+cdef int read_device(object device_id) except -2:
+    """HOST or a CUDA ordinal."""
+    if isinstance(device_id, str):
+        if device_id == "cpu":
+            return HOST
+        if device_id == "cuda":
+            from restride._cuda import driver
+
+            return checked_ordinal(driver.current_device())
+        kind, _, digits = device_id.partition(":")
+        if kind == "cuda" and digits.isascii() and digits.isdigit():
+            return checked_ordinal(int(digits))
+    elif PyIndex_Check(device_id) and not isinstance(device_id, bool):
+        return checked_ordinal(PyNumber_Index(device_id))
+    raise TypeError(
+        f"device_id must be 'cpu', 'cuda', 'cuda:N' or a CUDA ordinal, got {shown(device_id)}"
+    )
+
+
+cdef int checked_ordinal(object ordinal) except -2:
+    if not HOST <= ordinal <= INT_MAX:
+        raise ValueError(f"device_id {shown(ordinal)} is neither -1 (the host) nor a CUDA ordinal")
+    return ordinal
+
+
+cdef object allocate(
+    uintptr_t* address, int64_t size, int device, object stream, object resource, object logger
+):
+    size = max(size, 1)  # allocators differ in what they make of 0
+    if logger is not None:
+        place = "cpu" if device == HOST else f"cuda:{device}"
+        logger.debug("Allocating %d bytes on %s", size, place)
+    if device != HOST:
+        from restride._cuda import memory
+
+        owner, pointer = memory.allocate(size, device, stream, resource)
+        address[0] = pointer
+        return owner
+    if resource is not None:
+        return allocate_from(resource, address, size, stream)
+    if size > PY_SSIZE_T_MAX - HOST_ALIGNMENT:
+        raise MemoryError(f"cannot allocate {size} bytes")
+    # NumPy's allocator asks the kernel for huge pages.
+    owner = ndarray(size + HOST_ALIGNMENT - 1, BYTE)
+    capsule = owner.__array_struct__
+    address[0] = <uintptr_t>interface_in(capsule).data + HOST_ALIGNMENT - 1
+    address[0] -= address[0] % HOST_ALIGNMENT
+    return owner
+
+
+cdef object allocate_from(object resource, uintptr_t* address, int64_t size, object stream):
+    if not hasattr(resource, "allocate"):
+        raise TypeError(
+            f"memory_resource needs a method allocate(size, stream=...), got {shown(resource)}"
+        )
+    if not getattr(resource, "is_host_accessible", True):
+        raise ValueError(
+            f"the host cannot access memory from {shown(resource)}: "
+            "use a host or pinned memory resource, or a CUDA device_id"
+        )
+    owner = resource.allocate(size, stream=stream)
+    address[0] = read_unsigned(int(owner.handle), "the handle of an allocation")
+    if address[0] == 0 or getattr(owner, "size", size) < size:
+        raise MemoryError(f"{shown(resource)} did not supply the {size} bytes asked for")
+    return owner
+
+
+cdef inline const ArrayInterface* interface_in(object capsule) except NULL:
+    return <const ArrayInterface*>PyCapsule_GetPointer(capsule, NULL)
+
+
+cdef object read_ndarray(Draft* draft, uintptr_t* address, bint* readonly, object array):
+    cdef int axis
+    if type(array) is not ndarray:
+        if not PyObject_TypeCheck(array, <PyTypeObject*>ndarray):
+            raise TypeError(
+                f"expected a numpy.ndarray, got {type(array).__name__}: "
+                "convert it with numpy.asarray"
+            )
+        # A subclass may override every attribute read below.
+        capsule = ndarray.__array_struct__.__get__(array)
+        dtype = ndarray.dtype.__get__(array)
+    else:
+        # The buffer protocol would not do: it rewrites strides, those of unit axes for one.
+        capsule = array.__array_struct__
+        dtype = array.dtype
+    if dtype.hasobject:
+        raise object_dtype_error(dtype)
+    interface = interface_in(capsule)
+    check_rank(interface.nd)
+    begin(draft, dtype.itemsize or itemsize_of(dtype, None))
+    for axis in range(interface.nd):
+        append(draft, interface.shape[axis], interface.strides[axis])
+    address[0] = <uintptr_t>interface.data
+    readonly[0] = not interface.flags & WRITEABLE
+    if readonly[0] and dtype.names is not None:
+        # For records, NumPy clears all the flags in the struct.
+        readonly[0] = ndarray.__array_interface__.__get__(array)["data"][1]
+    return dtype
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class HostSpan:
+    """The base of an array from `as_numpy`: bytes, kept alive and perhaps read-only."""
+
+    cdef object owner
+    cdef uintptr_t start
+    cdef Py_ssize_t size
+    cdef bint readonly
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        if self.owner is None:
+            raise BufferError("this HostSpan has no memory")
+        if self.readonly and flags & PyBUF_WRITABLE:
+            raise BufferError("this memory is read-only")
+        view.obj = self
+        view.buf = <void*>self.start
+        view.len = self.size
+        view.readonly = self.readonly
+        view.itemsize = 1
+        view.format = <char*>"B" if flags & PyBUF_FORMAT else NULL
+        view.ndim = 1
+        view.shape = &self.size if flags & PyBUF_ND else NULL
+        view.strides = &view.itemsize if flags & PyBUF_STRIDES == PyBUF_STRIDES else NULL
+        view.suboffsets = NULL
+        view.internal = NULL
+
+
+cdef object make_ndarray(
+    object owner, uintptr_t address, const Geometry* layout, object dtype, bint readonly
+):
+    cdef HostSpan span = HostSpan.__new__(HostSpan)
+    cdef int64_t offset = -layout.min_offset * layout.itemsize
+    span.owner = owner
+    # Given a null pointer, which only an empty buffer has, NumPy would allocate its own memory.
+    span.start = address - offset if address else HOST_ALIGNMENT
+    span.size = span_in_bytes(layout)
+    span.readonly = readonly
+    return ndarray(as_tuple(layout.shape, layout.ndim), dtype, span, offset, byte_strides(layout))
+
+
+cdef bint exports_readonly(object owner, uintptr_t address) except -1:
+    """Whether `owner` says, through the buffer protocol, that `address` is read-only."""
+    cdef Py_buffer view
+    cdef Py_ssize_t reach
+    cdef uintptr_t low, high
+    cdef int axis
+    if not PyObject_CheckBuffer(owner):
+        return False
+    try:
+        PyObject_GetBuffer(owner, &view, PyBUF_STRIDES)
+    except Exception:
+        return False  # Any object may be an owner, whether or not it can describe its memory.
+    low = <uintptr_t>view.buf
+    high = low + view.len
+    if view.len and view.strides != NULL:
+        high = low + view.itemsize
+        for axis in range(view.ndim):
+            reach = view.strides[axis] * (view.shape[axis] - 1)
+            low += min(reach, 0)
+            high += max(reach, 0)
+    cdef bint readonly = view.readonly and low <= address < high
+    PyBuffer_Release(&view)
+    return readonly
