@@ -1,6 +1,7 @@
 """Copy N-dimensional arrays between any two layouts at memory speed, on CPU and GPU."""
 
 from restride._buffer import NDBuffer
+from restride._contiguous import contiguous
 from restride._copy import copy, explain
 from restride._layout import SlicedLayout, StridedLayout
 from restride._threads import get_num_threads, set_num_threads
@@ -9,6 +10,7 @@ __all__ = [
     "NDBuffer",
     "SlicedLayout",
     "StridedLayout",
+    "contiguous",
     "copy",
     "explain",
     "get_num_threads",

@@ -10,12 +10,11 @@ from libc.stdlib cimport llabs
 
 from restride._host_program cimport HostProgram, Loop, Walker, find_walker
 from restride._launch cimport Launch, Queue
+from restride._memory cimport allocate
 from restride._simplify cimport (
     Copy, Shape, copies_onto_itself, count_items, dst_is_nested, simplify, spans_meet,
 )
 from restride._view cimport HOST, View
-
-import numpy
 
 from restride import _host, _overlap, _records
 from restride._plan.axes import Axis, Problem
@@ -178,7 +177,7 @@ cdef int64_t perform(
     owner = None
     if steps is None:
         stream = None if queue is None else queue.stream
-        owner, snapshot.address = allocate(size, dst.device, stream, resource)
+        owner = allocate(&snapshot.address, size, dst.device, stream, resource, None)
     copy_ranges(snapshot, distinct, None, queue, steps)
     copy_ranges(dst[0], snapshot, ranges, queue, steps)
     # Device memory is freed in stream order, so after both steps.
@@ -306,14 +305,3 @@ cdef tuple to_tuple(const int64_t* values, int count):
 
 cdef str device_name(int device):
     return "cpu" if device == HOST else f"cuda:{device}"
-
-
-cdef tuple allocate(size, int device, stream, resource):
-    if device != HOST:
-        from restride._cuda import memory
-        return memory.allocate(size, device, stream, resource)
-    if resource is not None:
-        block = resource.allocate(size, stream=None)
-        return block, int(block.handle)
-    block = numpy.empty(size, "u1")
-    return block, block.ctypes.data

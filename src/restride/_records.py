@@ -15,13 +15,14 @@ Ranges = tuple[tuple[int, int], ...]
 def written_ranges(dtype: np.dtype[Any], owner: object) -> Ranges:
     """The (offset, size) of each stretch to write in a record of `owner`'s memory."""
     ranges = _field_ranges(dtype)
-    # Copying whole records is faster, and harmless where the unnamed bytes are only padding.
-    if ranges != ((0, dtype.itemsize),) and _is_padded_as_in_c(dtype):
-        while isinstance(owner, np.ndarray):
-            if owner.dtype.names is not None and owner.dtype != dtype:
-                return ranges
-            owner = owner.base
-        return ((0, dtype.itemsize),)
+    whole = ((0, dtype.itemsize),)
+    if ranges == whole or not _is_padded_as_in_c(dtype):
+        return ranges
+    # Whole records copy faster, which is safe if no array behind this one has other fields.
+    while isinstance(owner, np.ndarray) and (owner.dtype.names is None or owner.dtype == dtype):
+        if owner.flags.owndata:
+            return whole
+        owner = owner.base
     return ranges
 
 

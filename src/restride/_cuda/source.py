@@ -68,7 +68,7 @@ def _capacity(grid: Nest) -> int:
 
 def _form(form: BoxForm) -> str:
     members = []
-    for field, value in zip(form._fields, form, strict=True):
+    for field, value in form._asdict().items():
         name = field.title().replace("_", "")
         if isinstance(value, int):
             members.append(f"  static constexpr {type(value).__name__} k{name} = {int(value)};")
