@@ -1,0 +1,217 @@
+"""What a benchmark case is, and how cases are read from JSON."""
+
+import fnmatch
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy names such as "bfloat16")
+import numpy as np
+
+from restride._bench.errors import UsageError
+
+EVERYDAY_CASES = Path(__file__).with_name("everyday.json")
+
+_MAX_RANK = 64
+_MAX_BYTES = 2**63 - 1
+_REQUIRED_FIELDS = ("name", "dtype", "shape")
+_OPTIONAL_FIELDS = ("index", "broadcast", "axes")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A C-ordered base array that is sliced, broadcast and transposed, then copied to C order."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    index: tuple[slice, ...]
+    broadcast: tuple[int, ...]
+    axes: tuple[int, ...]
+
+    @property
+    def dst_shape(self) -> tuple[int, ...]:
+        return tuple(self.broadcast[axis] for axis in self.axes)
+
+    @property
+    def base_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def dst_bytes(self) -> int:
+        return math.prod(self.broadcast) * self.dtype.itemsize
+
+    def view(self, base: Any, namespace: Any = np) -> Any:
+        """Return the source of the copy as a view of `base`, an array of NumPy or CuPy."""
+        return namespace.broadcast_to(base[self.index], self.broadcast).transpose(self.axes)
+
+    def forward_index(self) -> tuple[tuple[slice, ...], tuple[int, ...]]:
+        """Restate `index` as slices with positive steps, and the axes to flip afterwards."""
+        slices, flipped_axes = [], []
+        for axis, (extent, key) in enumerate(zip(self.shape, self.index, strict=True)):
+            picked = range(extent)[key]
+            if picked.step < 0:
+                picked = picked[::-1]
+                flipped_axes.append(axis)
+            slices.append(slice(picked[0], picked[-1] + 1, picked.step))
+        return tuple(slices), tuple(flipped_axes)
+
+    def to_json(self) -> dict[str, object]:
+        """Return the case as a case file would hold it."""
+        return {
+            "name": self.name,
+            "dtype": str(self.dtype),
+            "shape": list(self.shape),
+            "index": [_format_slice(key) for key in self.index],
+            "broadcast": list(self.broadcast),
+            "axes": list(self.axes),
+        }
+
+
+def make_case(
+    name: str,
+    dtype: object,
+    shape: object,
+    index: object = None,
+    broadcast: object = None,
+    axes: object = None,
+) -> Case:
+    """Check the fields of a case and fill in those left out."""
+    element = _parse_dtype(dtype)
+    extents = _parse_extents("shape", shape, element)
+    slices = _parse_index(index, extents)
+    result = tuple(len(range(extent)[key]) for extent, key in zip(extents, slices, strict=True))
+    if broadcast is not None:
+        result = _parse_broadcast(broadcast, result, element)
+    return Case(name, element, extents, slices, result, parse_axes(axes, len(result)))
+
+
+def load_cases(path: Path) -> list[Case]:
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON ({error}); correct the file") from None
+    entries = document.get("cases") if isinstance(document, dict) else None
+    if not isinstance(entries, list) or not entries:
+        raise UsageError(
+            f"{path} holds no cases; write it as "
+            '{"cases": [{"name": "a", "dtype": "uint8", "shape": [4, 5], "axes": [1, 0]}]}'
+        )
+    cases: dict[str, Case] = {}
+    for number, entry in enumerate(entries, start=1):
+        try:
+            case = _parse_entry(entry)
+            if case.name in cases:
+                raise UsageError(f"the name {case.name!r} is taken; give each case its own")
+        except UsageError as error:
+            raise UsageError(f"{path}, case {number}: {error}") from None
+        cases[case.name] = case
+    return list(cases.values())
+
+
+def select_cases(cases: Sequence[Case], pattern: str) -> list[Case]:
+    selected = [case for case in cases if fnmatch.fnmatchcase(case.name, pattern)]
+    if not selected:
+        names = ", ".join(case.name for case in cases)
+        raise UsageError(f"no case matches {pattern!r}; choose among {names}")
+    return selected
+
+
+def parse_axes(axes: object, rank: int) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(rank))
+    given = _parse_integers("axes", axes)
+    order = tuple(axis + rank if axis < 0 else axis for axis in given)
+    if sorted(order) != list(range(rank)):
+        raise UsageError(f"axes must name each of 0 to {rank - 1} once, not {list(given)}")
+    return order
+
+
+def _parse_entry(entry: object) -> Case:
+    if not isinstance(entry, dict):
+        raise UsageError(f"write an object with a name, dtype and shape, not {entry!r}")
+    known = _REQUIRED_FIELDS + _OPTIONAL_FIELDS
+    for field in entry:
+        if field not in known:
+            raise UsageError(f"unknown field {field!r}; use only {', '.join(known)}")
+    for field in _REQUIRED_FIELDS:
+        if field not in entry:
+            raise UsageError(f"add the missing field {field!r}")
+    if not isinstance(entry["name"], str) or not entry["name"]:
+        raise UsageError(f"name must be a non-empty string, not {entry['name']!r}")
+    return make_case(**entry)
+
+
+def _parse_dtype(dtype: object) -> np.dtype[Any]:
+    advice = "use a fixed-size NumPy type such as uint8, float32 or bfloat16"
+    try:
+        element = np.dtype(dtype) if isinstance(dtype, str | np.dtype) else None
+    except (TypeError, ValueError, SyntaxError):
+        element = None
+    if element is None:
+        raise UsageError(f"unknown dtype {dtype!r}; {advice}")
+    if element.hasobject or element.itemsize == 0 or element.subdtype is not None:
+        raise UsageError(f"cannot time dtype {dtype!r}; {advice}")
+    return element
+
+
+def _parse_integers(field: str, value: object) -> tuple[int, ...]:
+    if not isinstance(value, list | tuple) or any(type(item) is not int for item in value):
+        raise UsageError(f"{field} must be a list of integers, not {value!r}")
+    return tuple(value)
+
+
+def _parse_extents(field: str, value: object, dtype: np.dtype[Any]) -> tuple[int, ...]:
+    extents = _parse_integers(field, value)
+    if not 1 <= len(extents) <= _MAX_RANK or min(extents) < 1:
+        raise UsageError(
+            f"{field} must have 1 to {_MAX_RANK} extents, each at least 1, not {list(extents)}"
+        )
+    if math.prod(extents) * dtype.itemsize > _MAX_BYTES:
+        raise UsageError(f"{field} {list(extents)} cannot fit in memory; use a smaller one")
+    return extents
+
+
+def _parse_broadcast(
+    value: object, sliced: tuple[int, ...], dtype: np.dtype[Any]
+) -> tuple[int, ...]:
+    target = _parse_extents("broadcast", value, dtype)
+    pairs = zip(reversed(sliced), reversed(target), strict=False)
+    if len(target) < len(sliced) or any(old not in (1, new) for old, new in pairs):
+        raise UsageError(
+            f"cannot broadcast {list(sliced)} to {list(target)}; "
+            "only add leading axes or stretch axes of extent 1"
+        )
+    return target
+
+
+def _parse_index(index: object, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    if index is None:
+        return (slice(None),) * len(shape)
+    if not isinstance(index, list) or len(index) != len(shape):
+        raise UsageError(f"index must list {len(shape)} slices, one for each axis, not {index!r}")
+    return tuple(_parse_slice(text, extent) for text, extent in zip(index, shape, strict=True))
+
+
+def _parse_slice(text: object, extent: int) -> slice:
+    malformed = UsageError(f'index must hold slices such as ":", "2:9" or "::-1", not {text!r}')
+    if not isinstance(text, str) or text.count(":") not in (1, 2):
+        raise malformed
+    try:
+        key = slice(*(int(part) if part.strip() else None for part in text.split(":")))
+        picked = range(extent)[key]
+    except ValueError:
+        raise malformed from None
+    if not picked:
+        raise UsageError(f"slice {text!r} selects nothing from an extent of {extent}; widen it")
+    return key
+
+
+def _format_slice(key: slice) -> str:
+    parts = ("" if part is None else str(part) for part in (key.start, key.stop, key.step))
+    return ":".join(parts).removesuffix(":")

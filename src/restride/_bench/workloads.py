@@ -1,0 +1,64 @@
+"""Cases joined to their data: random bits, or an array of the user's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from restride._bench.cases import Case, make_case, parse_axes
+from restride._bench.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Workload:
+    case: Case
+    base: NDArray[Any]
+
+    @property
+    def src(self) -> NDArray[Any]:
+        view: NDArray[Any] = self.case.view(self.base)
+        return view
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """View a C-ordered array as a row of bytes."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def random_workloads(cases: Sequence[Case]) -> Iterator[Workload]:
+    """Fill every case from one pool of random bits, made once."""
+    words = -(-max(case.base_bytes for case in cases) // 8)
+    pool = as_bytes(np.random.SFC64(seed=0).random_raw(words))
+    for case in cases:
+        bits = pool[: case.base_bytes]
+        if case.dtype == np.bool_:
+            bits = bits & np.uint8(1)  # A library may turn any other byte into 1.
+        yield Workload(case, bits.view(case.dtype).reshape(case.shape))
+
+
+def array_workload(name: str, array: NDArray[Any], axes: Sequence[int] | None) -> Workload:
+    """Describe the copy of `array.transpose(axes)`, for an array in C or Fortran order."""
+    if array.ndim == 0 or array.size == 0:
+        raise UsageError(f"{name} has shape {array.shape}; use an array with axes and elements")
+    order = parse_axes(list(reversed(range(array.ndim))) if axes is None else axes, array.ndim)
+    if not array.flags.c_contiguous:
+        if not array.flags.f_contiguous:
+            raise UsageError(f"{name} is a strided view; use an array in C or Fortran order")
+        array, order = array.T, tuple(array.ndim - 1 - axis for axis in order)
+    return Workload(make_case(name, array.dtype, array.shape, axes=order), np.asarray(array))
+
+
+def npy_workload(path: Path, axes: Sequence[int] | None) -> Workload:
+    try:
+        # Unlike numpy.load, this takes neither pickles nor archives.
+        array = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or error}; check the path") from None
+    except Exception as error:  # A damaged header raises whatever NumPy's parser meets.
+        raise UsageError(
+            f"cannot map {path} ({error}); write it with numpy.save, without Python objects"
+        ) from None
+    return array_workload(path.name, array, axes)
