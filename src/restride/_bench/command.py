@@ -1,0 +1,124 @@
+"""`restride bench`: from parsed options to a table and a JSON file."""
+
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from restride._bench.capacity import check_capacity
+from restride._bench.cases import EVERYDAY_CASES, Case, load_cases, make_case, select_cases
+from restride._bench.contenders import PEERS
+from restride._bench.errors import UsageError
+from restride._bench.progress import Progress
+from restride._bench.report import Table, json_report
+from restride._bench.results import CaseResult
+from restride._bench.runner import Runner, installed_peers
+from restride._bench.workloads import Workload, npy_workload, random_workloads
+
+
+def run_bench(options: Namespace) -> bool:
+    """Run the benchmark, and return whether restride got every case right."""
+    _check_combination(options)
+    peers = _choose_peers(options.peers, options.device)
+    cases, workloads = _choose_workloads(options)
+    if options.json is not None:
+        _check_writable(options.json, input_path=options.cases or options.npy)
+
+    with Runner(options.device, peers) as runner:
+        check_capacity(runner, cases, source_is_mapped=options.npy is not None)
+        results = _measure_and_print(runner, cases, workloads)
+        if options.json is not None:
+            _write_json(options.json, json_report(runner, results))
+
+    faults = [each.case.name for each in results if each.outcomes["restride"].status != "ok"]
+    if faults:
+        print(f"restride: no correct result for {', '.join(faults)}", file=sys.stderr)
+    return not faults
+
+
+def _check_combination(options: Namespace) -> None:
+    single_array = options.shape is not None or options.npy is not None
+    if options.dtype is not None and options.shape is None:
+        raise UsageError("--dtype goes only with --shape; add --shape or leave --dtype out")
+    if options.axes is not None and not single_array:
+        raise UsageError("--axes goes only with --shape or --npy; add one or leave --axes out")
+    if options.only is not None and single_array:
+        raise UsageError("--only picks among several cases; leave it out with --shape or --npy")
+
+
+def _choose_peers(text: str | None, device_kind: str) -> list[str]:
+    if text is None:
+        return installed_peers(device_kind)
+    names = list(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+    if names == ["none"]:
+        return []
+    for name in names:
+        if name not in PEERS[device_kind]:
+            raise UsageError(
+                f"{name!r} is not a peer on --device {device_kind}; "
+                f"choose among {','.join(PEERS[device_kind])}, or write none alone"
+            )
+    return names
+
+
+def _choose_workloads(options: Namespace) -> tuple[list[Case], Iterable[Workload]]:
+    if options.npy is not None:
+        workload = npy_workload(options.npy, options.axes)
+        return [workload.case], [workload]
+    if options.shape is not None:
+        dtype = "float32" if options.dtype is None else options.dtype
+        axes = options.axes or list(reversed(range(len(options.shape))))
+        name = f"{'x'.join(map(str, options.shape))}-{dtype}"
+        cases = [make_case(name, dtype, options.shape, axes=axes)]
+    else:
+        cases = load_cases(options.cases or EVERYDAY_CASES)
+        if options.only is not None:
+            cases = select_cases(cases, options.only)
+    return cases, random_workloads(cases)
+
+
+def _measure_and_print(
+    runner: Runner, cases: Sequence[Case], workloads: Iterable[Workload]
+) -> list[CaseResult]:
+    table, progress = Table(runner, cases), Progress(len(cases))
+    print(table.heading(), flush=True)
+    results = []
+    try:
+        for workload in workloads:
+            progress.start_case(workload.case.name)
+            results.append(runner.measure(workload, progress.show_step))
+            progress.clear()
+            print(table.row(results[-1]), flush=True)
+    except MemoryError:
+        name = cases[len(results)].name
+        raise UsageError(f"ran out of memory at {name}; use a smaller array") from None
+    finally:
+        progress.clear()
+    print(table.summary(results), flush=True)
+    return results
+
+
+def _check_writable(path: Path, input_path: Path | None) -> None:
+    """Find a bad path before the run, and leave any earlier results as they are."""
+    existed = os.path.lexists(path)
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    if not existed:
+        path.unlink()
+    elif input_path is not None and path.samefile(input_path):
+        raise UsageError(f"--json would overwrite the input {input_path}; choose another path")
+
+
+def _write_json(path: Path, report: dict[str, object]) -> None:
+    try:
+        path.write_text(json.dumps(report, indent=2) + "\n")
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"cannot write {path}: {error.strerror}; give --json another path")

@@ -1,0 +1,130 @@
+"""The `restride` command: its arguments and exit statuses."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import restride
+from restride._bench.command import run_bench
+from restride._bench.errors import DeviceError, UsageError
+from restride._bench.machine import describe_installation
+
+_EXIT_FAILED = 1
+_EXIT_BAD_INPUT = 2
+# What a shell reports for a process ended by SIGINT and by SIGPIPE.
+_EXIT_INTERRUPTED = 130
+_EXIT_PIPE_CLOSED = 141
+
+_BENCH_DESCRIPTION = """\
+Time restride beside the other array libraries installed, and check every result
+against NumPy's. Speed is a share of a plain copy of the same number of bytes:
+1.00 is as fast as memcpy, or as a device-to-device copy on a GPU."""
+
+_BENCH_EPILOG = """\
+examples:
+  restride bench --only 'matrix-*' --peers numpy,torch
+  restride bench --shape 64,512,512,3 --axes 0,3,1,2 --dtype uint8
+  restride bench --npy volume.npy --device cuda --json results.json
+
+exit status: 0 done, 1 restride failed or gave a wrong result, 2 bad input"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    try:
+        try:
+            return _dispatch(argv)
+        finally:
+            sys.stdout.flush()  # Meet a closed pipe here, not while Python shuts down.
+    except (UsageError, DeviceError) as error:
+        print("restride:", *str(error).splitlines(), file=sys.stderr)
+        return _EXIT_BAD_INPUT if isinstance(error, UsageError) else _EXIT_FAILED
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes both streams once more at exit, and would complain.
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
+        return _EXIT_PIPE_CLOSED
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
+    parser = _build_parser()
+    options = parser.parse_args(argv)
+    if options.command == "bench":
+        return 0 if run_bench(options) else _EXIT_FAILED
+    if options.command == "info":
+        print(describe_installation())
+    else:
+        parser.print_help()
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see '{self.prog} --help'")
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="restride",
+        description="Copy N-dimensional arrays between layouts at memory speed, on CPU and GPU.",
+    )
+    parser.add_argument("--version", action="version", version=f"restride {restride.__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    info = "show the version, instruction set, threads, CUDA state and cache folder"
+    commands.add_parser("info", help=info, description=f"S{info[1:]}.")
+    _add_bench_options(
+        commands.add_parser(
+            "bench",
+            help="time restride beside other libraries on this machine",
+            description=_BENCH_DESCRIPTION,
+            epilog=_BENCH_EPILOG,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+    )
+    return parser
+
+
+def _add_bench_options(bench: argparse.ArgumentParser) -> None:
+    bench.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="where to copy (default: cpu)"
+    )
+    bench.add_argument(
+        "--peers",
+        metavar="A,B|none",
+        help="libraries to compare with, of numpy (cpu only), cupy (cuda only), torch, jax and "
+        "nvmath (default: all that are installed)",
+    )
+    bench.add_argument("--json", type=Path, metavar="FILE", help="also write the results to FILE")
+
+    what = bench.add_argument_group("what to copy (default: the built-in suite of everyday cases)")
+    source = what.add_mutually_exclusive_group()
+    source.add_argument("--cases", type=Path, metavar="FILE", help="the cases in a JSON file")
+    source.add_argument(
+        "--shape", type=_integers, metavar="N,N,...", help="one C-ordered array of random bits"
+    )
+    source.add_argument("--npy", type=Path, metavar="FILE", help="your own array, memory-mapped")
+    what.add_argument(
+        "--axes",
+        type=_integers,
+        metavar="A,A,...",
+        help="axis order for --shape or --npy, as in numpy.transpose (default: reversed)",
+    )
+    what.add_argument("--dtype", help="element type for --shape (default: float32)")
+    what.add_argument(
+        "--only", metavar="PATTERN", help="only the cases whose name matches, such as 'matrix-*'"
+    )
+
+
+def _integers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(part) for part in text.removesuffix(",").split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected integers with commas between them, such as 2,0,1, not {text!r}"
+        ) from None
