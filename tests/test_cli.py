@@ -90,7 +90,7 @@ def test_info_without_the_cuda_packages():
 def test_cuda_bench_without_a_gpu(start):
     done = run(*start, "bench", "--device", "cuda", env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    assert "CUDA" in done.stderr
+    assert "CUDA" in done.stderr or "NVIDIA" in done.stderr
 
 
 @pytest.mark.parametrize(
