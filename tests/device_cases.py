@@ -15,7 +15,6 @@ ALL_FEATURES = {
     *(f"{kernel} with {bits}-bit offsets" for kernel in ("box", "general") for bits in (32, 64)),
     *(f"{flag}={on}" for flag in ("rows_aligned", "runs_aligned", "pieces_alike") for on in (0, 1)),
     "swizzled",
-    "lane groups",
     "many loops",
     "64-bit count",
 }
@@ -51,6 +50,4 @@ def features(plan):
         found.add(f"{flag}={int(getattr(form, flag))}")
     if form.swizzle_shift:
         found.add("swizzled")
-    if form.lanes * 16 < form.unit_bytes * form.run[0][0] - 16:
-        found.add("lane groups")
     return found

@@ -76,8 +76,8 @@ struct PixelCell {
 
   static RESTRIDE_INLINE void copy(char* out, const Offsets* across, const char* in,
                                    const Offsets* inner) {
-    const __m256i spread =
-        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0));
+    const __m256i spread = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0));
     const __m256i close_bytes = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
     const __m256i close_lanes = _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0);
@@ -128,9 +128,8 @@ void transpose_slab(const Program& program, char* out, const char* in) {
     for (const Offsets* start = outer; start != outer_end; ++start) {
       char* to = out + start->dst;
       const char* from = column + start->src;
-      slide<Cell::kInner>(inner_count, [&](int64_t j) {
-        Cell::copy(to + inner[j].dst, columns, from, inner + j);
-      });
+      slide<Cell::kInner>(
+          inner_count, [&](int64_t j) { Cell::copy(to + inner[j].dst, columns, from, inner + j); });
     }
   });
 }

@@ -84,7 +84,8 @@ void copy_boxes(const Program& program, char* dst, const char* src, int64_t firs
 
   // The writer prefetches one line for each that it stores. The rest is spread over the slabs.
   const int64_t box_lines = program.rows.size() * ((plan.row_bytes - 1) / kLineBytes + 2);
-  const int64_t stored_lines = plan.streamed ? program.runs.size() * plan.run_bytes / kLineBytes : 0;
+  const int64_t stored_lines =
+      plan.streamed ? program.runs.size() * plan.run_bytes / kLineBytes : 0;
   const int64_t extra_lines = (box_lines - 1) / int64_t(program.slabs.size()) + 1 - stored_lines;
   const int64_t itemsize = plan.itemsize, run_bytes = plan.run_bytes;
 

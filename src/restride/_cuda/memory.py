@@ -25,6 +25,7 @@ def allocate(size: int, device_id: int, stream: object, resource: Any) -> tuple[
     foreign = ForeignStream(stream)
     with driver.on_device(device_id):
         device = Device(device_id)
+        device.set_current()  # cuda.core insists on it; leaving the block undoes it
         if not isinstance(stream, Stream):
             stream = device.create_stream(foreign)
         if resource is None:

@@ -1,4 +1,7 @@
-"""Chooses how a box kernel's threads share out the gather, by counting bank conflicts."""
+"""Chooses a box kernel's swizzle of shared memory, by counting the gather's bank conflicts."""
+
+from functools import lru_cache
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,35 +17,23 @@ SharedAxes = tuple[tuple[int, int], ...]
 """(extent, pitch) pairs, fastest first."""
 
 
-def spread_over_banks(
+@lru_cache(maxsize=256)
+def choose_swizzle(
     run: SharedAxes, runs: SharedAxes, unit_bytes: int, origin: int, head_step: int
-) -> tuple[int, int]:
-    """The best (lanes, swizzle shift). Run n has `n * head_step % 16` bytes before its pieces."""
+) -> int:
+    """The best shift. Run n is taken to have `n * head_step % 16` bytes before its first piece."""
     piece_units = PIECE_BYTES // unit_bytes
-    run_pieces = _count(run) // piece_units
-    slots = np.arange(SAMPLED_THREADS)[:, None]
+    run_pieces = prod(extent for extent, _ in run) // piece_units
+    numbers, pieces = np.divmod(np.arange(SAMPLED_THREADS)[:, None], run_pieces)
+    heads = numbers * head_step % PIECE_BYTES // unit_bytes
+    units = heads + pieces * piece_units + np.arange(piece_units)
+    addresses = origin + _offsets(runs, numbers) + _offsets(run, units)
+
     shifts = np.array(SWIZZLE_SHIFTS)[:, None, None]
-
-    options = []
-    for lanes in {run_pieces, *(n for n in (8, 16, 32) if n < run_pieces and _count(runs) > 1)}:
-        numbers = slots // lanes % _count(runs)
-        pieces = (slots % lanes + slots // (lanes * _count(runs)) * lanes) % run_pieces
-        heads = numbers * head_step % PIECE_BYTES // unit_bytes
-        units = heads + pieces * piece_units + np.arange(piece_units)
-        addresses = origin + _offsets(runs, numbers) + _offsets(run, units)
-        swizzled = addresses ^ np.where(shifts > 0, (addresses >> shifts & 7) << 4, 0)
-        idle_share = -run_pieces % lanes / run_pieces
-        for shift, passes in zip(SWIZZLE_SHIFTS, _passes(swizzled, unit_bytes), strict=True):
-            # Shared memory keeps up with DRAM at about 64 passes a warp and piece, so a few spare
-            # passes matter less than idle lanes, short stores or the swizzle's arithmetic.
-            cost = (16 + passes) * (1 + idle_share) + (shift > 0) * piece_units / 2 + 32 / lanes
-            options.append((cost, -lanes, shift))
-    _, negative_lanes, shift = min(options)
-    return -negative_lanes, shift
-
-
-def _count(axes: SharedAxes) -> int:
-    return int(np.prod([extent for extent, _ in axes]))
+    swizzled = addresses ^ np.where(shifts > 0, (addresses >> shifts & 7) << 4, 0)
+    # A swizzle costs arithmetic for each unit, so it has to save more than a few passes.
+    costs = _passes(swizzled, unit_bytes) + (shifts.ravel() > 0) * piece_units / 2
+    return SWIZZLE_SHIFTS[int(costs.argmin())]
 
 
 def _offsets(axes: SharedAxes, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -53,7 +44,7 @@ def _offsets(axes: SharedAxes, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
     return offsets
 
 
-def _passes(addresses: NDArray[np.int64], unit_bytes: int) -> list[float]:
+def _passes(addresses: NDArray[np.int64], unit_bytes: int) -> NDArray[np.float64]:
     """For each [option, thread, unit] table, the passes that a warp needs to gather its pieces."""
     # Wider units are served to a half or a quarter of the warp at a time.
     width = max(4, unit_bytes)
@@ -62,4 +53,4 @@ def _passes(addresses: NDArray[np.int64], unit_bytes: int) -> list[float]:
     is_new = np.diff(words, prepend=-1) != 0
     bins = np.arange(len(words))[:, None] * banks + words % banks
     load = np.bincount(bins[is_new], minlength=words.size).reshape(len(addresses), -1, banks)
-    return [float(total) for total in load.max(axis=2).sum(axis=1) / (SAMPLED_THREADS // BANKS)]
+    return np.asarray(load.max(axis=2).sum(axis=1) / (SAMPLED_THREADS // BANKS))

@@ -1,7 +1,6 @@
 """Plans a copy on the GPU. `_cuda/include/` holds the two kernels that run such plans."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from restride._plan.axes import (
     round_up,
     src_bounds,
 )
-from restride._plan.banks import BANK_ROW_BYTES, PIECE_BYTES, SharedAxes, spread_over_banks
+from restride._plan.banks import BANK_ROW_BYTES, PIECE_BYTES, SharedAxes, choose_swizzle
 from restride._plan.box import Box, BoxGoal, choose_box
 
 # What every architecture gives a block without being asked.
@@ -30,8 +29,6 @@ class DeviceTuning(NamedTuple):
     box_copy_bytes: int = 1 << 20
     """A smaller copy gains too little from the box kernel to repay compiling one."""
     box_run_bytes: int = 2 * PIECE_BYTES
-    coalesced_item_bytes: int = 128
-    """Aligned items of this size are already read and written well by the general kernel."""
     narrow_index: int = MAX_NARROW_INDEX
     pieces_per_thread: int = 4
     general_threads: int = 256
@@ -67,8 +64,6 @@ class BoxForm(NamedTuple):
     runs_aligned: bool
     pieces_alike: bool
     """The units of every piece lie the same way in shared memory, counted from its first."""
-    lanes: int
-    """How many neighbouring threads store pieces of one run."""
     swizzle_shift: int
     """The lowest of the three address bits that permute pieces, or 0 for none."""
 
@@ -101,8 +96,9 @@ class BoxPlan(NamedTuple):
         form = self.form
         box = tuple(extent for extent, _ in reversed(form.run + form.runs))
         return (
-            f"{self.blocks} boxes of {box} units of {form.unit_bytes} bytes, {form.threads} threads "
-            f"and {form.shared_bytes} shared bytes each, {self.index_bits}-bit offsets"
+            f"{self.blocks} boxes of {box} units of {form.unit_bytes} bytes, "
+            f"{form.threads} threads and {form.shared_bytes} shared bytes each, "
+            f"{self.index_bits}-bit offsets"
         )
 
 
@@ -151,8 +147,7 @@ def plan_device(
     dst_span = unit_bytes + sum((axis.extent - 1) * axis.dst_stride for axis in axes)
     index_bits = 32 if max(high - low, dst_span) <= tuning.narrow_index else 64
 
-    is_coalesced = unit_bytes == PIECE_BYTES and problem.itemsize >= tuning.coalesced_item_bytes
-    if problem.nbytes >= tuning.box_copy_bytes and not is_coalesced:
+    if problem.nbytes >= tuning.box_copy_bytes:
         plan = _plan_box(units, dst_misalignment, src_misalignment, index_bits, tuning)
         if plan is not None:
             return plan
@@ -199,7 +194,6 @@ def _plan_box(
     run, runs = axes[: box.run_rank], axes[box.run_rank :]
     pieces = units.itemsize * prod(extent for extent, _ in axes) // PIECE_BYTES
     head_step = 0 if runs_aligned or not runs else -run_strides[0] % PIECE_BYTES
-    lanes, swizzle_shift = _spread(run, runs, units.itemsize, -box.row_offset, head_step)
     form = BoxForm(
         unit_bytes=units.itemsize,
         threads=min(512, max(64, 1 << (pieces // tuning.pieces_per_thread - 1).bit_length())),
@@ -213,16 +207,12 @@ def _plan_box(
         runs_aligned=runs_aligned,
         pieces_alike=len(run) == 1
         or (runs_aligned and _divides(PIECE_BYTES // units.itemsize, run)),
-        lanes=lanes,
-        swizzle_shift=swizzle_shift,
+        swizzle_shift=choose_swizzle(run, runs, units.itemsize, -box.row_offset, head_step),
     )
     grid = box.grid or (Loop(1, 1, 0, 0),)
     return BoxPlan(
         form, bits, grid, src_bounds(units.axes, units.itemsize), row_strides, run_strides
     )
-
-
-_spread = lru_cache(maxsize=256)(spread_over_banks)
 
 
 def _all_aligned(*offsets: int) -> bool:

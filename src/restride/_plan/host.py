@@ -51,11 +51,11 @@ class HostTuning(NamedTuple):
     cached_piece_bytes: int = 128 << 10
     """Longer items are cut into pieces."""
     slab_bytes: int = 1024
-    rows_per_cache_set: int = 6
+    rows_per_cache_set: int = 8
     """A box is staged when more of its rows than this fall on one set of the L1 cache."""
     goal: BoxGoal = BoxGoal(
-        row_bytes=256,
-        run_bytes=256,
+        row_bytes=1024,
+        run_bytes=512,
         min_bytes=4 << 10,
         max_bytes=128 << 10,
         vector_bytes=VECTOR_BYTES,
@@ -138,7 +138,7 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
     src_strides = [axis.src_stride for axis in box.axes]
     dst_strides = [axis.dst_stride for axis in box.axes]
     in_strides, staging_bytes = src_strides, 0
-    if _needs_staging(box, itemsize, choice, slab, tuning):
+    if _needs_staging(whole, box, choice, slab, tuning):
         extents = [axis.extent for axis in box.axes]
         in_strides, staging_bytes = _pack(src_strides, extents, box.row_axes, box.row_bytes)
     between_runs = range(box.run_rank, len(box.axes))
@@ -200,8 +200,9 @@ def _choose_slab(box: Box, itemsize: int, choice: KernelChoice, slab_bytes: int)
 
 
 def _needs_staging(
-    box: Box, itemsize: int, choice: KernelChoice, slab: list[int], tuning: HostTuning
+    whole: Problem, box: Box, choice: KernelChoice, slab: list[int], tuning: HostTuning
 ) -> bool:
+    itemsize = whole.itemsize
     if itemsize >= LINE_BYTES:
         return False
     if choice.kernel == "transpose" and itemsize == PIXEL_BYTES:
@@ -210,7 +211,7 @@ def _needs_staging(
         # Windows stay within a slab's span, but read across gaps, and a long gap may be unmapped.
         axes = [axis._replace(extent=n) for axis, n in zip(box.axes, slab, strict=True) if n > 1]
         low, high = src_bounds(axes, itemsize)
-        if high - low < LANE_BYTES or axes_between_rows(axes, itemsize, PAGE_BYTES - 1):
+        if high - low < LANE_BYTES or axes_between_rows(whole.axes, itemsize, PAGE_BYTES - 1):
             return True
     # Rows whose pitch is near a multiple of the page size evict each other before they are used.
     starts = offsets(((box.axes[a].extent, box.axes[a].src_stride) for a in box.row_axes), 64)

@@ -34,7 +34,9 @@ struct Axes<Axis<Extent, Pitch>, Rest...> {
   static constexpr int kRank = 1 + Slower::kRank, kCount = Extent * Slower::kCount;
   static constexpr int kExtent = Extent, kPitch = Pitch;
 
-  static RESTRIDE_DEVICE uint32 index(uint32 number) { return kRank == 1 ? number : number % Extent; }
+  static RESTRIDE_DEVICE uint32 index(uint32 number) {
+    return kRank == 1 ? number : number % Extent;
+  }
   static RESTRIDE_DEVICE int shared_offset(uint32 number) {
     return int(index(number)) * Pitch + Slower::shared_offset(number / Extent);
   }
@@ -101,19 +103,16 @@ struct BoxKernel {
   template <class Memory>
   static RESTRIDE_DEVICE void store(const Block& block, uint32 thread, const char* shared,
                                     const Arguments& arguments) {
-    constexpr int kRunPieces = kRunBytes / kPieceBytes, kLanes = Form::kLanes;
-    constexpr int kGroups = (kRunPieces + kLanes - 1) / kLanes;
+    constexpr int kRunPieces = kRunBytes / kPieceBytes;
     const int origin = block.lead - Form::kRowOffset;
 
-    // Groups of kLanes threads take pieces of one run, and the next group the next run.
-    for_each_slot<kGroups * Runs::kCount * kLanes>(thread, [&](uint32 slot) {
-      const uint32 run = slot / kLanes % Runs::kCount;
-      const uint32 piece = slot % kLanes + slot / (kLanes * Runs::kCount) * kLanes;
+    for_each_slot<Runs::kCount * kRunPieces>(thread, [&](uint32 slot) {
+      const uint32 run = slot / kRunPieces, piece = slot % kRunPieces;
       char* const to = block.dst + Runs::global_offset(run, arguments.run_strides);
       const uint32 unit = head_units(to) + piece * kPieceUnits;
-      constexpr bool kAlwaysInside = Form::kRunsAligned && kRunPieces % kLanes == 0;
-      if (!kAlwaysInside && unit + kPieceUnits > Run::kCount) return;
-      Memory::store(to + unit * kUnitBytes, gather(shared, origin + Runs::shared_offset(run), unit));
+      if (!Form::kRunsAligned && unit + kPieceUnits > Run::kCount) return;
+      Memory::store(to + unit * kUnitBytes,
+                    gather(shared, origin + Runs::shared_offset(run), unit));
     });
 
     constexpr int kEdgeUnits = Run::kCount % kPieceUnits + (Form::kRunsAligned ? 0 : kPieceUnits);
@@ -122,7 +121,8 @@ struct BoxKernel {
         const uint32 run = slot / kEdgeUnits, edge = slot % kEdgeUnits;
         char* const to = block.dst + Runs::global_offset(run, arguments.run_strides);
         const uint32 head = head_units(to);
-        const uint32 unit = edge + (edge < head ? 0 : (Run::kCount - head) / kPieceUnits * kPieceUnits);
+        const uint32 unit =
+            edge + (edge < head ? 0 : (Run::kCount - head) / kPieceUnits * kPieceUnits);
         if (unit >= Run::kCount) return;
         const int from = origin + Runs::shared_offset(run) + Run::shared_offset(unit);
         Memory::store(to + unit * kUnitBytes, read<kUnitBytes>(shared, from));
@@ -158,7 +158,8 @@ struct BoxKernel {
 
   // The units of a run before its first whole piece.
   static RESTRIDE_DEVICE uint32 head_units(const char* run) {
-    return Form::kRunsAligned ? 0 : uint32(-reinterpret_cast<uint64>(run)) % kPieceBytes / kUnitBytes;
+    return Form::kRunsAligned ? 0
+                              : uint32(-reinterpret_cast<uint64>(run)) % kPieceBytes / kUnitBytes;
   }
 
   // Permutes the pieces of each 128 bytes, which spreads a warp's gather over the banks.
@@ -203,7 +204,8 @@ struct BoxKernel {
         piece.words[i * kUnitBytes / 4] += uint32(unit.words[0]) << i * kUnitBytes % 4 * 8;
       } else {
         RESTRIDE_UNROLL
-        for (int w = 0; w < kUnitBytes / 4; ++w) piece.words[i * kUnitBytes / 4 + w] = unit.words[w];
+        for (int w = 0; w < kUnitBytes / 4; ++w)
+          piece.words[i * kUnitBytes / 4 + w] = unit.words[w];
       }
     }
     return piece;

@@ -1,0 +1,59 @@
+# Each target sets up what it needs in a virtual environment of its own.
+
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO_BIN := .venv-demo/bin
+
+# The CUDA extra that suits the installed driver, if there is one.
+CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
+GPU_EXTRA := $(if $(CUDA_MAJOR),$(if $(filter 12,$(CUDA_MAJOR)),cu12,cu13))
+# The tests compile kernels with NVRTC even without a GPU. Its packages do not exist for macOS.
+TEST_EXTRA := $(or $(GPU_EXTRA),$(if $(filter Linux,$(shell uname -s)),cu13))
+with_extra = ".$(if $(1),[$(1)])"
+
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -prune -o -print)
+CPP_FILES := $(shell find src tests examples -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
+CYTHON_FILES := $(shell find src -name '*.pyx' -o -name '*.pxd')
+
+.PHONY: demo test lint format clean
+
+demo: .venv-demo/.restride
+	$(DEMO_BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: .venv/.restride
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(CYTHON_FILES)
+	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/mypy
+
+format: .venv/.tools
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CPP_FILES)
+
+clean:
+	rm -rf .venv .venv-demo build
+
+.venv/.pip .venv-demo/.pip:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
+	touch $@
+
+.venv/.tools: .venv/.pip pyproject.toml
+	$(BIN)/python -m pip install --quiet --group build --group lint --group test \
+		$(if $(GPU_EXTRA),cupy-cuda$(CUDA_MAJOR)x)
+	touch $@
+
+# Without build isolation, only what has changed is compiled again.
+.venv/.restride: .venv/.tools $(BUILD_INPUTS)
+	$(BIN)/python -m pip install --quiet --no-build-isolation \
+		--config-settings=build-dir=build/test $(call with_extra,$(TEST_EXTRA))
+	touch $@
+
+.venv-demo/.restride: .venv-demo/.pip $(BUILD_INPUTS)
+	@echo "Building restride, which takes a minute or two..."
+	$(DEMO_BIN)/python -m pip install --quiet --group demo $(call with_extra,$(GPU_EXTRA))
+	touch $@
