@@ -30,7 +30,12 @@ add_cython_module(_transforms)
 add_cython_module(_indexing)
 add_cython_module(_layout)
 add_cython_module(_memory)
+add_cython_module(_ordering)
 add_cython_module(_buffer)
+add_cython_module(_dlpack_import)
+add_cython_module(_export)
+add_cython_module(_import)
+add_cython_module(_access)
 
 # The CPU engine. Its walker and kernels are built once for each instruction set. The baseline comes
 # first, so that the linker keeps that build of any inline function that they share.

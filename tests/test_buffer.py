@@ -4,7 +4,6 @@ import copy
 import gc
 import itertools
 import logging
-import pickle
 import subprocess
 import sys
 import weakref
@@ -137,9 +136,6 @@ ERRORS = [
     (lambda: ints(2)[0] == 0, NotImplementedError, r"item\(\) or as_numpy"),
     (lambda: ints(2) != ints(2), NotImplementedError, r"item\(\) or as_numpy"),
     (lambda: hash(ints(2)), TypeError, "unhashable"),
-    (lambda: pickle.dumps(ints(2)), TypeError, "as_numpy"),
-    (lambda: pickle.dumps(ints(2), 0), TypeError, "as_numpy"),
-    (lambda: copy.deepcopy(ints(2)), TypeError, "as_numpy"),
 ]
 
 

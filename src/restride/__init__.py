@@ -3,6 +3,7 @@
 from restride._buffer import NDBuffer
 from restride._contiguous import contiguous
 from restride._copy import copy, explain
+from restride._import import asbuffer, from_dlpack
 from restride._layout import SlicedLayout, StridedLayout
 from restride._threads import get_num_threads, set_num_threads
 
@@ -10,9 +11,11 @@ __all__ = [
     "NDBuffer",
     "SlicedLayout",
     "StridedLayout",
+    "asbuffer",
     "contiguous",
     "copy",
     "explain",
+    "from_dlpack",
     "get_num_threads",
     "set_num_threads",
 ]

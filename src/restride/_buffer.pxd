@@ -1,7 +1,9 @@
 from libc.stdint cimport uintptr_t
 
+from restride._geometry cimport Geometry
 from restride._layout cimport StridedLayout
-from restride._view cimport View
+from restride._ordering cimport Mark
+from restride._view cimport HOST, View
 
 
 cdef class NDBuffer:
@@ -11,15 +13,48 @@ cdef class NDBuffer:
     cdef NDBuffer _base  # None unless this is a view
     cdef uintptr_t _address  # of element (0, ..., 0)
     cdef int _device  # HOST or a CUDA ordinal
+    cdef int _kind  # a DLPack device type: plain, pinned or managed
     cdef bint _readonly
+    cdef bint _exports_negative_strides
+
+    # Views use those of their base.
+    cdef Mark _last_write  # None if no write can be unfinished
+    cdef object _tensor  # the torch tensor, if any, that must hear of writes
+    cdef dict _exported_streams  # those that __cuda_array_interface__ has named, or None
 
     cdef int to_view(self, View* view) except -1
+
+    # Makes work on `stream` wait for the last write; with `device` HOST, makes the caller wait.
+    cdef int await_writes(self, int device, object stream) except -1
+
+    # Notes a write queued on `stream`; with `device` HOST, a finished one.
+    cdef int record_write(self, int device, object stream) except -1
+
+
+cdef inline const Geometry* layout_of(NDBuffer buffer) except NULL:
+    if buffer._layout is None:
+        raise TypeError("this NDBuffer was never initialised: use NDBuffer.empty or a from_ method")
+    return &buffer._layout.geometry
+
+
+# Where a copy runs.
+cdef inline int working_device(const View* dst, const View* src) noexcept:
+    return src.device if dst.device == HOST else dst.device
+
+
+# The device on which a copy may still be writing when its call returns, or HOST for none.
+cdef inline int unfinished_on(const View* dst, const View* src, object blocking) except -2:
+    if blocking or (blocking is None and dst.device == HOST):
+        return HOST
+    return working_device(dst, src)
 
 
 # Makes a buffer, checking nothing: `dtype` must be resolved and of the layout's itemsize.
 cdef NDBuffer wrap(
     StridedLayout layout, object dtype, object owner, uintptr_t address, int device, bint readonly
 )
+
+cdef NDBuffer wrap_ndarray(object array)
 
 # Raises unless the dtypes agree and every element of `dst` can be written.
 cdef int check_assignable(NDBuffer dst, NDBuffer src) except -1

@@ -5,10 +5,12 @@ cimport cython
 from cpython.number cimport PyIndex_Check
 from libc.stdint cimport UINTPTR_MAX, int64_t
 
+from restride cimport _export as export
 from restride cimport _transforms as transforms
 from restride._arguments cimport (
     as_tuple, read_index, read_ints, read_itemsize, read_unsigned, shown,
 )
+from restride._dlpack_abi cimport KIND_CPU, KIND_CUDA, KIND_MANAGED, KIND_PINNED
 from restride._engine cimport copy_views
 from restride._geometry cimport (
     Draft, Geometry, alignment_of, byte_strides, describe, is_unique, span_in_bytes,
@@ -16,13 +18,13 @@ from restride._geometry cimport (
 from restride._indexing cimport apply_key
 from restride._layout cimport freeze, geometry_of, leading_extent, read_shape
 from restride._memory cimport allocate, exports_readonly, make_ndarray, read_device, read_ndarray
+from restride._ordering cimport mark_stream
 from restride._view cimport HOST
-
-import sys
 
 import numpy
 
 from restride._dtypes import dtype_name, itemsize_of, resolve_dtype, same_dtype
+from restride._exchange import cupy_arrays, interfaces, torch_tensors
 
 __all__ = ["NDBuffer"]
 
@@ -37,7 +39,7 @@ cdef str NO_COMPARISON = "buffers cannot be compared: compare the results of ite
 cdef class NDBuffer:
     """A strided view of host or CUDA memory, which it keeps alive.
 
-    Make one with `from_numpy`, `from_cupy`, `from_data`, `empty` or `empty_like`. Indexing,
+    Make one with `restride.asbuffer`, `from_data`, `empty` or `empty_like`. Indexing,
     reshaping and the like give views and never copy; `copy_` moves data between any layouts.
     """
 
@@ -59,6 +61,25 @@ cdef class NDBuffer:
             view.strides[axis] = layout.strides[axis] * layout.itemsize
         return 0
 
+    cdef int await_writes(self, int device, object stream) except -1:
+        base = original(self)
+        mark = base._last_write
+        if mark is None:
+            return 0
+        if device != HOST:
+            return mark.precede(device, stream)
+        mark.wait()
+        if base._last_write is mark:  # Another thread may have written meanwhile.
+            base._last_write = None
+        return 0
+
+    cdef int record_write(self, int device, object stream) except -1:
+        base = original(self)
+        if base._tensor is not None:
+            torch_tensors.record_write(base._tensor)
+        base._last_write = None if device == HOST else mark_stream(device, stream, False)
+        return 0
+
     # Constructors
 
     @classmethod
@@ -69,8 +90,7 @@ cdef class NDBuffer:
     @classmethod
     def from_cupy(cls, array):
         """A view of a CuPy array."""
-        # Unless CuPy has been imported, nothing can be one of its arrays.
-        if not isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        if not cupy_arrays.is_array(array):
             raise TypeError(f"expected a cupy.ndarray, got {type(array).__name__}")
         dtype = resolve_dtype(array.dtype)
         layout = StridedLayout(array.shape, array.strides, itemsize_of(dtype, None), True)
@@ -310,7 +330,7 @@ cdef class NDBuffer:
             )
         address = <object>self._address + read_index(offset_in_bytes, "offset_in_bytes")
         if check_bounds:
-            check_within(self if self._base is None else self._base, geometry, address)
+            check_within(original(self), geometry, address)
         view = view_of(self, layout)
         view._address = read_pointer(address, geometry)
         if dtype is not None:
@@ -350,7 +370,11 @@ cdef class NDBuffer:
             )
         resource = host_memory_resource if on_host else device_memory_resource
         dtype = None if type(self._dtype) is str else self._dtype
+        device = working_device(&dst_view, &src_view)
+        self.await_writes(device, stream)
+        source.await_writes(device, stream)
         copy_views(&dst_view, &src_view, dtype, stream, blocking, resource, logger, self._owner)
+        self.record_write(unfinished_on(&dst_view, &src_view, blocking), stream)
 
     def fill_(self, value, *, stream=None, logger=None, blocking=None):
         """Copies in a scalar, nested list or array, converted by NumPy to this dtype."""
@@ -385,7 +409,48 @@ cdef class NDBuffer:
             raise ValueError(
                 f"NumPy cannot view memory on cuda:{self._device}: copy it to a host buffer first"
             )
+        self.await_writes(HOST, None)
         return make_ndarray(self, self._address, layout_of(self), known_dtype(self), self._readonly)
+
+    # Exchange
+
+    def for_export(self, *, negative_strides=False, plain_device=False):
+        """A view for a particular consumer.
+
+        `negative_strides` lets it, but not its own views, pass them through DLPack. `plain_device`
+        presents pinned or managed memory as ordinary host or device memory.
+        """
+        view = view_of(self, ready(self)._layout)
+        view._exports_negative_strides = negative_strides
+        if plain_device:
+            view._kind = KIND_CPU if self._device == HOST else KIND_CUDA
+        return view
+
+    __dlpack_c_exchange_api__ = export.exchange_api_capsule()
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        return export.dlpack_capsule(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self):
+        return export.dlpack_device(self)
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        export.fill_py_buffer(self, view, flags)
+
+    def __array__(self, dtype=None, copy=None):
+        # For dtypes that only NumPy can name. It also keeps NumPy from iterating over a GPU buffer.
+        return numpy.array(self.as_numpy(), dtype, copy=copy)
+
+    @property
+    def __array_interface__(self):
+        if ready(self)._device != HOST:
+            raise AttributeError("a buffer on a GPU has no __array_interface__")
+        self.await_writes(HOST, None)
+        return interfaces.export_interface(self, self._dtype)
+
+    @property
+    def __cuda_array_interface__(self):
+        return export.cuda_array_interface(self)
 
     # Comparing, pickling and printing
 
@@ -395,8 +460,13 @@ cdef class NDBuffer:
     def __ne__(self, other):
         raise NotImplementedError(NO_COMPARISON)
 
-    def __reduce__(self):
-        raise TypeError("an NDBuffer cannot be pickled or deep-copied: use as_numpy() for that")
+    def __reduce_ex__(self, protocol):
+        from restride._exchange import pickling
+
+        return pickling.reduce(self, ready(self)._dtype, protocol)
+
+    def __deepcopy__(self, memo):
+        return export.dense_copy(self, self._device)
 
     def __repr__(self):
         if self._layout is None:
@@ -408,10 +478,8 @@ cdef class NDBuffer:
         )
 
 
-cdef inline const Geometry* layout_of(NDBuffer buffer) except NULL:
-    if buffer._layout is None:
-        raise TypeError("this NDBuffer was never initialised: use NDBuffer.empty or a from_ method")
-    return &buffer._layout.geometry
+cdef inline NDBuffer original(NDBuffer buffer):
+    return buffer if buffer._base is None else buffer._base
 
 
 cdef inline NDBuffer ready(NDBuffer buffer):
@@ -423,7 +491,7 @@ cdef inline NDBuffer checked_buffer(object value, str name):
     if not isinstance(value, NDBuffer):
         raise TypeError(
             f"{name} must be an NDBuffer, got {type(value).__name__}: "
-            "wrap an array with NDBuffer.from_numpy or from_cupy"
+            "wrap an array with restride.asbuffer or NDBuffer.from_numpy"
         )
     return <NDBuffer>value
 
@@ -445,6 +513,7 @@ cdef NDBuffer wrap(
     buffer._owner = owner
     buffer._address = address
     buffer._device = device
+    buffer._kind = KIND_CPU if device == HOST else KIND_CUDA
     buffer._readonly = readonly
     buffer._layout = layout
     return buffer
@@ -454,7 +523,8 @@ cdef inline NDBuffer view_of(NDBuffer parent, StridedLayout layout):
     view = wrap(
         layout, parent._dtype, parent._owner, parent._address, parent._device, parent._readonly
     )
-    view._base = parent if parent._base is None else parent._base
+    view._kind = parent._kind
+    view._base = original(parent)
     return view
 
 
@@ -495,7 +565,15 @@ cdef NDBuffer allocated(const Draft* draft, object dtype, int device, stream, re
     cdef uintptr_t address
     layout = freeze(draft)
     owner = allocate(&address, span_in_bytes(&layout.geometry), device, stream, resource, logger)
-    return wrap(layout, dtype, owner, address, device, False)
+    buffer = wrap(layout, dtype, owner, address, device, False)
+    if device != HOST:
+        buffer.record_write(device, stream)  # Other streams must wait even for the allocation.
+    if resource is not None:
+        if getattr(resource, "is_managed", False):
+            buffer._kind = KIND_CPU if device == HOST else KIND_MANAGED
+        elif device == HOST and getattr(resource, "is_device_accessible", False):
+            buffer._kind = KIND_PINNED
+    return buffer
 
 
 cdef NDBuffer converted(object value, object dtype):
@@ -527,8 +605,8 @@ cdef tuple memory_range(const Geometry* layout, object address):
     return address - <object>before, span_in_bytes(layout), before
 
 
-cdef int check_within(NDBuffer original, const Geometry* layout, object address) except -1:
-    start, available, _ = memory_range(layout_of(original), original._address)
+cdef int check_within(NDBuffer base, const Geometry* layout, object address) except -1:
+    start, available, _ = memory_range(layout_of(base), base._address)
     lowest, span, _ = memory_range(layout, address)
     if not start <= lowest <= start + available - span:
         raise ValueError(

@@ -3,35 +3,54 @@
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uintptr_t
 
-from restride._buffer cimport NDBuffer
+from restride._buffer cimport NDBuffer, unfinished_on, working_device
 from restride._engine cimport copy_views, explain_views
-from restride._view cimport HOST, MAX_RANK, View
+from restride._import cimport adopt, producer_stream
+from restride._view cimport HOST, View
 
-import sys
-
-import numpy
-
-from restride import _cupy
 from restride._dtypes import object_dtype_error, same_dtype
-
-cdef object ndarray = numpy.ndarray
 
 
 def copy(dst, src, *, stream=None, blocking=None):
     """Copy `src`, broadcast to the shape of `dst`, into `dst`.
 
-    Both are NumPy arrays, CuPy arrays or NDBuffers, of one dtype and on one device, in any two
+    Both are arrays of any kind that `asbuffer` takes, of one dtype and on one device, in any two
     layouts. If they overlap, the result is as if `src` had been read in full first. When an
     exception is raised over the arguments, nothing has been written.
 
     On a GPU the copy is queued on `stream`, and waited for only if `blocking` is true. The default
-    is CuPy's current stream; with NDBuffers alone there is no default. The CPU ignores both.
+    is the current stream of the destination's framework, or else of the source's; with NDBuffers
+    alone there is no default. The copy comes after the work already on those current streams, and
+    before any that follows. The CPU ignores both arguments.
     """
     cdef View dst_view, src_view
-    dtype = read_pair(dst, src, &dst_view, &src_view)
-    if stream is None and dst_view.device != HOST and (_cupy.is_array(dst) or _cupy.is_array(src)):
-        stream = _cupy.current_stream(dst_view.device)
-    copy_views(&dst_view, &src_view, dtype, stream, blocking, None, None, owner_of(dst))
+    target = adopt(dst, "dst", stream)
+    dst_stream = producer_stream(dst, target)
+    if stream is None and dst_stream is not None:
+        stream = dst_stream.stream
+    source = adopt(src, "src", stream)
+    src_stream = producer_stream(src, source)
+    if stream is None and src_stream is not None:
+        stream = src_stream.stream
+
+    dtype = read_pair(target, source, &dst_view, &src_view)
+    device = working_device(&dst_view, &src_view)
+    if isinstance(target, NDBuffer):
+        (<NDBuffer>target).await_writes(device, stream)
+    if isinstance(source, NDBuffer):
+        (<NDBuffer>source).await_writes(device, stream)
+
+    copy_views(&dst_view, &src_view, dtype, stream, blocking, None, None, owner_of(target))
+
+    if target is dst and isinstance(target, NDBuffer):
+        (<NDBuffer>target).record_write(unfinished_on(&dst_view, &src_view, blocking), stream)
+    elif isinstance(target, NDBuffer):
+        (<NDBuffer>target).record_write(HOST, None)  # This buffer ends here, so it needs no stream.
+    if device != HOST:
+        if dst_stream is not None:
+            dst_stream.follow(device, stream)
+        if src_stream is not None:
+            src_stream.follow(device, stream)
 
 
 def explain(dst, src):
@@ -40,14 +59,15 @@ def explain(dst, src):
     The result is for printing. Its fields and its text may change in any release.
     """
     cdef View dst_view, src_view
-    dtype = read_pair(dst, src, &dst_view, &src_view)
-    return explain_views(&dst_view, &src_view, dtype, owner_of(dst))
+    target, source = adopt(dst, "dst", None), adopt(src, "src", None)
+    dtype = read_pair(target, source, &dst_view, &src_view)
+    return explain_views(&dst_view, &src_view, dtype, owner_of(target))
 
 
 def check_array(array, str name):
     """Raise unless `copy` takes this as a source."""
     cdef View view
-    read_array(array, name, &view, NULL)
+    read_array(adopt(array, name, None), &view, NULL)
 
 
 cdef object owner_of(array):
@@ -57,8 +77,8 @@ cdef object owner_of(array):
 # Returns the common numpy.dtype, or None for an opaque one.
 cdef object read_pair(dst, src, View* dst_view, View* src_view):
     cdef bint readonly = False
-    dtype = read_array(dst, "dst", dst_view, &readonly)
-    src_dtype = read_array(src, "src", src_view, NULL)
+    dtype = read_array(dst, dst_view, &readonly)
+    src_dtype = read_array(src, src_view, NULL)
     if dst_view.itemsize != src_view.itemsize or not (
         dtype is src_dtype or same_dtype(dtype, src_dtype)
     ):
@@ -75,29 +95,14 @@ cdef object read_pair(dst, src, View* dst_view, View* src_view):
     return None if type(dtype) is str else dtype
 
 
-# Returns the dtype.
-cdef object read_array(array, str name, View* view, bint* readonly):
+# Takes what `adopt` returns, and returns the dtype.
+cdef object read_array(array, View* view, bint* readonly):
     if isinstance(array, NDBuffer):
         (<NDBuffer>array).to_view(view)
         if readonly != NULL:
             readonly[0] = (<NDBuffer>array)._readonly
         return (<NDBuffer>array)._dtype
-    if type(array) is ndarray:
-        return read_ndarray(array, view, readonly)
-    if issubclass(type(array), ndarray):
-        if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
-            raise TypeError(
-                f"{name} is a masked array, whose mask a copy would lose: pass its .data and its "
-                ".mask one at a time"
-            )
-        # A subclass may override any attribute.
-        return read_ndarray(ndarray.view(array, type=ndarray), view, readonly)
-    if _cupy.is_array(array):
-        return read_cupy_array(array, view)
-    raise TypeError(
-        f"{name} must be a NumPy array, a CuPy array or an NDBuffer, not {type(array).__name__}: "
-        "convert it with numpy.asarray or cupy.asarray"
-    )
+    return read_ndarray(array, view, readonly)
 
 
 cdef object read_ndarray(array, View* view, bint* readonly):
@@ -117,19 +122,4 @@ cdef object read_ndarray(array, View* view, bint* readonly):
     if readonly != NULL:
         readonly[0] = buffer.readonly
     PyBuffer_Release(&buffer)
-    return dtype
-
-
-cdef object read_cupy_array(array, View* view):
-    cdef tuple shape = array.shape, strides = array.strides
-    if len(shape) > MAX_RANK:
-        raise ValueError(f"an array may have {MAX_RANK} axes, not {len(shape)}: squeeze it first")
-    dtype = array.dtype
-    view.address = array.data.ptr
-    view.device = array.data.device_id
-    view.ndim = len(shape)
-    view.itemsize = dtype.itemsize
-    for axis in range(view.ndim):
-        view.shape[axis] = shape[axis]
-        view.strides[axis] = strides[axis]
     return dtype

@@ -1,0 +1,29 @@
+"""What restride needs of CuPy."""
+
+import sys
+from typing import Any
+
+from restride._dtypes import itemsize_of, resolve_dtype
+from restride._exchange.interfaces import Memory
+from restride._layout import StridedLayout
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def describe(array: Any) -> Memory:
+    """Its attributes say more than its DLPack export, which lacks records and some small floats."""
+    dtype, pointer = array.dtype, array.data
+    itemsize = itemsize_of(resolve_dtype(dtype), None)
+    layout = StridedLayout(array.shape, array.strides, itemsize, True)
+    kind = int(array.__dlpack_device__()[0])
+    stream = sys.modules["cupy"].cuda.get_current_stream(pointer.device_id)
+    return Memory(layout, dtype, array, pointer.ptr, False, kind, pointer.device_id, stream)
+
+
+def empty_like(array: Any, layout: StridedLayout) -> Any:
+    cupy = sys.modules["cupy"]
+    with array.device:
+        block = cupy.empty(layout.volume, array.dtype)
+        return cupy.ndarray(layout.shape, array.dtype, block.data, layout.strides_in_bytes)

@@ -1,0 +1,166 @@
+"""The buffer protocol, `__array_interface__` and `__cuda_array_interface__`, in and out."""
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from restride._dtypes import itemsize_of, resolve_dtype
+from restride._exchange.dlpack_names import CPU
+from restride._layout import StridedLayout
+
+if TYPE_CHECKING:
+    from restride._buffer import NDBuffer
+
+
+class Memory(NamedTuple):
+    """All that it takes to make a buffer over someone else's array."""
+
+    layout: StridedLayout
+    dtype: np.dtype[Any]
+    owner: object
+    address: int
+    readonly: bool
+    kind: int = CPU  # a DLPack device type
+    device_id: int = 0
+    stream: object = 0  # on which the producer works
+
+
+def view_buffer(exporter: Any) -> NDArray[Any]:
+    """The array holds the export, so the exporter can be neither resized nor closed under it."""
+    try:
+        return np.asarray(memoryview(exporter))
+    except (ValueError, RuntimeError) as error:
+        raise BufferError(
+            f"cannot view the buffer of this {type(exporter).__name__}: {error}"
+        ) from error
+
+
+def view_scalar(scalar: np.generic) -> NDArray[Any]:
+    # The buffer of a date or a string scalar is plain bytes.
+    array = np.asarray(scalar).view()
+    array.flags.writeable = False
+    return array
+
+
+def describe_host(array: Any, interface: Any) -> Memory:
+    with _reading(array, "__array_interface__"):
+        layout, dtype = _read_elements(interface)
+        data = interface.get("data")
+        if isinstance(data, tuple):
+            # Some producers, NumPy's scalars for one, keep the memory's owner in the dict.
+            return Memory(layout, dtype, (array, interface), *_read_pointer(data, layout))
+        block = np.frombuffer(memoryview(array if data is None else data), np.uint8)
+        offset = operator.index(interface.get("offset", 0))
+        start = offset + layout.min_offset * layout.itemsize
+        span = layout.memory_range_size_in_bytes
+        if not 0 <= start <= block.size - span:
+            raise ValueError(f"it takes {span} bytes from byte {start} of {block.size}")
+        address = block.__array_interface__["data"][0] + offset
+        return Memory(layout, dtype, block, address, not block.flags.writeable)
+
+
+def describe_device(array: object, interface: Any) -> Memory:
+    from restride._cuda import pointers
+
+    with _reading(array, "__cuda_array_interface__"):
+        layout, dtype = _read_elements(interface)
+        address, readonly = _read_pointer(interface["data"], layout)
+        stream = interface.get("stream")
+        if stream is not None and not 0 < operator.index(stream) < 2**64:
+            raise ValueError(f"its stream is {stream}, but must be None, 1, 2 or a handle")
+    kind, device_id = pointers.locate(address if layout.volume else 0)
+    # Numba names no stream for work on the default one, so "none" cannot be taken for "finished".
+    return Memory(layout, dtype, array, address, readonly, kind, device_id, int(stream or 0))
+
+
+def interface_with_stream(array: Any) -> Any:
+    """The CUDA array interface, if there is one that can name its stream and its dtype."""
+    try:
+        interface = array.__cuda_array_interface__
+        dtype = _read_dtype(interface)
+        is_named = dtype.kind != "V" or dtype.names is not None
+        return interface if interface["version"] == 3 and is_named else None
+    except Exception:
+        return None  # DLPack may still serve.
+
+
+@contextmanager
+def _reading(array: object, protocol: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, OverflowError, ValueError) as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise BufferError(
+            f"cannot use the {protocol} of this {type(array).__name__}: {reason}"
+        ) from error
+
+
+def _read_elements(interface: Any) -> tuple[StridedLayout, np.dtype[Any]]:
+    if not isinstance(interface, dict):
+        raise TypeError(f"an array interface must be a dict, not {type(interface).__name__}")
+    if interface.get("version", 0) > 3:
+        raise ValueError(f"it is of version {interface['version']}, and restride reads up to 3")
+    if interface.get("mask") is not None:
+        raise TypeError("the array is masked, and its mask would be lost: pass the data alone")
+    dtype = _read_dtype(interface)
+    itemsize = itemsize_of(dtype, None)
+    return StridedLayout(interface["shape"], interface.get("strides"), itemsize, True), dtype
+
+
+def _read_dtype(interface: dict[str, Any]) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(interface["typestr"])
+    descr = interface.get("descr")
+    if dtype.kind == "V" and descr and any(field[0] for field in descr):
+        # Unlike numpy.dtype, this leaves padding unnamed, and so unwritten.
+        record = np.lib.format.descr_to_dtype(descr)
+        if record.itemsize != dtype.itemsize:
+            raise ValueError(f"descr has {record.itemsize} bytes, but typestr {dtype.itemsize}")
+        dtype = record
+    resolve_dtype(dtype)  # raises for objects
+    return dtype
+
+
+def _read_pointer(data: Any, layout: StridedLayout) -> tuple[int, bool]:
+    address, readonly = data
+    address = operator.index(address or 0)
+    if not 0 <= address < 2**64 or (address == 0 and layout.volume):
+        raise ValueError(f"{address} cannot be the address of an array of shape {layout.shape}")
+    return address, bool(readonly)
+
+
+def export_interface(buffer: "NDBuffer", dtype: object) -> dict[str, Any]:
+    """The entries that both interfaces share. AttributeError sends NumPy on to `__array__`."""
+    if not isinstance(dtype, np.dtype) or not _survives_interface(dtype):
+        raise AttributeError(
+            f"an array interface cannot name dtype {buffer.dtype}: use DLPack, or view() the "
+            "buffer as integers"
+        )
+    return {
+        "version": 3,
+        "shape": buffer.shape,
+        "strides": None if buffer.layout.is_dense("C") else buffer.strides_in_bytes,
+        "typestr": dtype.str,
+        "descr": dtype.descr,
+        "data": (buffer.data_ptr, buffer.readonly),
+    }
+
+
+@lru_cache(maxsize=128)
+def _survives_interface(dtype: np.dtype[Any]) -> bool:
+    try:
+        return bool(np.dtype(dtype.str if dtype.names is None else dtype.descr) == dtype)
+    except (TypeError, ValueError):
+        return False
+
+
+@lru_cache(maxsize=128)
+def survives_buffer_protocol(dtype: np.dtype[Any]) -> bool:
+    try:
+        return bool(view_buffer(np.empty(2, dtype)).dtype == dtype.base)
+    except BufferError:
+        return False

@@ -1,0 +1,56 @@
+"""Pickles of NDBuffers.
+
+Stored pickles name `rebuild` by module and name, so it may not move, and it must go on reading
+every format that was ever written. Its first argument is the format. Format 1 continues with:
+
+    shape, strides   tuples; the strides count elements, and are dense in some order of the axes
+    itemsize         in bytes
+    dtype            a numpy.dtype, or the name of an opaque type
+    device_id        "cpu" or a CUDA ordinal
+    readonly         a bool
+    shared           whether the result may view `payload`, as it may from protocol 5 on
+    payload          the bytes of the elements
+"""
+
+import pickle
+from typing import Any
+
+import numpy as np
+
+from restride._buffer import NDBuffer
+from restride._dtypes import DType
+from restride._export import standalone
+from restride._import import asbuffer, from_dlpack
+from restride._layout import StridedLayout
+
+FORMAT = 1
+
+
+def reduce(buffer: NDBuffer, dtype: DType, protocol: int) -> tuple[Any, ...]:
+    is_ready = buffer.device == "cpu" and buffer.layout.is_dense("K")
+    dense = buffer if is_ready else from_dlpack(buffer, device="cpu", copy=True)
+    block = dense.as_strided(StridedLayout.dense(dense.nbytes, 1), "uint8", check_bounds=False)
+    array, shared = block.as_numpy(), protocol >= 5
+    payload = pickle.PickleBuffer(array) if shared else array.tobytes()  # type: ignore[arg-type]
+    layout = dense.shape, dense.strides, dense.itemsize
+    return rebuild, (FORMAT, *layout, dtype, buffer.device_id, buffer.readonly, shared, payload)
+
+
+def rebuild(version: object, *state: Any) -> NDBuffer:
+    if version != FORMAT:
+        raise ValueError(
+            f"this NDBuffer was pickled in format {version!r}, but this release of restride reads "
+            f"only format {FORMAT}: load it with a newer release"
+        )
+    try:
+        shape, strides, itemsize, dtype, device_id, readonly, shared, payload = state
+        layout = StridedLayout(shape, strides, itemsize)
+        block = np.frombuffer(pickle.PickleBuffer(payload).raw(), np.uint8)
+        if not layout.is_dense("K") or block.size != layout.volume * itemsize:
+            raise ValueError(f"{block.size} bytes do not fill {layout}")
+        buffer = asbuffer(block).as_strided(layout, dtype, check_bounds=False)
+    except (BufferError, OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"malformed pickle of an NDBuffer: {error}") from error
+    if device_id != "cpu" or not (shared or readonly):
+        buffer = from_dlpack(buffer, device=device_id, copy=True)
+    return standalone(buffer, readonly)

@@ -1,0 +1,67 @@
+"""What restride needs of torch."""
+
+import sys
+from typing import Any
+
+from restride._layout import StridedLayout
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def check_flags(tensor: Any, name: str) -> None:
+    """Raise if the tensor is more than its bytes."""
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise BufferError(
+            f"{name} requires grad, and autograd cannot follow restride: pass tensor.detach(), or "
+            "work under torch.no_grad()"
+        )
+    if tensor.is_conj():
+        raise BufferError(
+            f"{name} is conjugated lazily, so its memory does not hold its values: pass "
+            "tensor.resolve_conj()"
+        )
+    if tensor.is_neg():
+        raise BufferError(
+            f"{name} is negated lazily, so its memory does not hold its values: pass "
+            "tensor.resolve_neg()"
+        )
+
+
+def export(tensor: Any, name: str) -> tuple[object, object, object]:
+    """A capsule with no stream ordered, the storage, and the current stream."""
+    torch = sys.modules["torch"]
+    check_flags(tensor, name)
+    try:
+        storage = tensor.untyped_storage()
+        if tensor.numel() and not storage.data_ptr():
+            raise ValueError("it has no memory of its own")
+        capsule = torch.utils.dlpack.to_dlpack(tensor.detach())
+    except Exception as error:
+        raise refusal(tensor, name, error) from error
+    return (
+        capsule,
+        storage,
+        torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else 0,
+    )
+
+
+def refusal(tensor: Any, name: str, error: Exception) -> BufferError:
+    reason = str(error).partition("\n")[0]
+    return BufferError(
+        f"{name} (a {type(tensor).__name__} of {tensor.dtype}, {tensor.layout}, on "
+        f"{tensor.device}) cannot be viewed: {reason}. Pass a plain strided tensor on the CPU or "
+        "a CUDA device"
+    )
+
+
+def record_write(tensor: Any) -> None:
+    """Lets autograd notice that a tensor which it saved has changed."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def empty_like(tensor: Any, layout: StridedLayout) -> Any:
+    return sys.modules["torch"].empty_strided(
+        layout.shape, layout.strides, dtype=tensor.dtype, device=tensor.device
+    )
