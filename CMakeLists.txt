@@ -64,6 +64,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$" AND CMAKE_SIZEOF_VOID
   add_instruction_set(avx2 32 -mavx2)
 endif()
 
+add_cython_module(_driver)
+add_cython_module(_holds)
 add_cython_module(_launch)
+add_cython_module(_dispatch)
+add_cython_module(_transfer)
 add_cython_module(_engine)
 add_cython_module(_copy)

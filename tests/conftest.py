@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from restride import _engine
+from restride import _dispatch, _transfer
 from restride._cuda import driver
 
 
@@ -21,9 +21,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--rounds", type=float, default=1, help="multiply the number of generated copies by this"
     )
+    parser.addoption(
+        "--simulate-gpu", action="store_true", help="run test_transfer.py on a simulated driver"
+    )
 
 
 def pytest_runtest_setup(item):
+    if item.config.getoption("--simulate-gpu"):
+        return
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(f"needs a GPU: {reason}")
 
@@ -40,7 +45,9 @@ def _private_kernel_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _restore_tuning():
-    host, device = _engine.host_tuning(), _engine.device_tuning()
+    host, device = _dispatch.host_tuning(), _dispatch.device_tuning()
+    transfer = _transfer.transfer_tuning()
     yield
-    _engine.set_host_tuning(host)
-    _engine.set_device_tuning(device)
+    _transfer.set_transfer_tuning(transfer)
+    _dispatch.set_host_tuning(host)
+    _dispatch.set_device_tuning(device)

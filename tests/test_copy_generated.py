@@ -10,10 +10,10 @@ import pytest
 from copy_cases import expected_block, random_block, random_pair, random_placement, random_shape
 
 import restride as rs
-from restride import _engine
+from restride import _dispatch
 from restride._host_program import instruction_sets
 
-DEFAULT = _engine.host_tuning()
+DEFAULT = _dispatch.host_tuning()
 
 
 def small_scale_tuning(rng, instruction_set, threads):
@@ -64,7 +64,7 @@ def test_every_kernel_matches_numpy(instruction_set, threads, rounds):
     paths = Counter()
     for _ in rounds(2500):
         tuning = small_scale_tuning(rng, instruction_set, threads)
-        _engine.set_host_tuning(tuning)
+        _dispatch.set_host_tuning(tuning)
         dst, src = random_pair(rng, 60_000)
         dst_block, src_block = random_block(rng, dst.size), random_block(rng, src.size)
         expected, untouched = expected_block(dst, dst_block, src, src_block), src_block.copy()
@@ -80,7 +80,7 @@ def test_every_kernel_matches_numpy(instruction_set, threads, rounds):
 @pytest.mark.parametrize("instruction_set", instruction_sets())
 def test_large_copies_match_numpy_under_the_real_thresholds(instruction_set, rounds):
     rng = np.random.default_rng(ord(instruction_set[0]))
-    _engine.set_host_tuning(DEFAULT._replace(instruction_set=instruction_set, threads=4))
+    _dispatch.set_host_tuning(DEFAULT._replace(instruction_set=instruction_set, threads=4))
     streamed = 0
     for _ in rounds(12):
         itemsize = int(rng.choice([1, 2, 3, 4, 8, 12, 16]))
@@ -102,7 +102,7 @@ def test_overlapping_copies_read_the_source_first(rounds):
     rng = np.random.default_rng(5)
     snapshots = Counter()
     for _ in rounds(1500):
-        _engine.set_host_tuning(small_scale_tuning(rng, DEFAULT.instruction_set, 2))
+        _dispatch.set_host_tuning(small_scale_tuning(rng, DEFAULT.instruction_set, 2))
         dst, src = random_pair(rng, int(rng.choice([2_000, 200_000])))
         if rng.random() < 0.3:
             src = dst
@@ -142,7 +142,7 @@ def test_nothing_outside_the_spans_is_touched(instruction_set, rounds):
     dst_memory, src_memory = FencedMemory(size), FencedMemory(size)
     src_memory.inside[:] = random_block(rng, size)
     for _ in rounds(1500):
-        _engine.set_host_tuning(small_scale_tuning(rng, instruction_set, 1))
+        _dispatch.set_host_tuning(small_scale_tuning(rng, instruction_set, 1))
         dst, src = random_pair(rng, 8_000)
         dst, dst_block = dst_memory.against_fence(dst, rng.random() < 0.5)
         src, src_block = src_memory.against_fence(src, rng.random() < 0.5)

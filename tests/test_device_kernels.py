@@ -11,7 +11,7 @@ from copy_cases import expected_block, random_block
 from device_cases import ALL_FEATURES, features, random_device_pair, small_scale_tuning
 
 import restride as rs
-from restride import _engine
+from restride import _dispatch
 from restride._cuda import source
 from restride._jit.compiler import compile_cubin
 from restride._plan.axes import Axis, Problem
@@ -76,7 +76,9 @@ def build_emulators(plans, folder):
 
 def test_kernel_phases_match_numpy_on_the_host(tmp_path, rounds):
     rng = np.random.default_rng(11)
-    _engine.set_host_tuning(_engine.host_tuning()._replace(loop_items=1 << 60, loop_bytes=1 << 60))
+    _dispatch.set_host_tuning(
+        _dispatch.host_tuning()._replace(loop_items=1 << 60, loop_bytes=1 << 60)
+    )
     cases = generate(rng, len(rounds(700)))
     emulators = build_emulators([plan for *_, plan in cases], tmp_path)
     for (dst, src, plan), emulate in zip(cases, emulators, strict=True):

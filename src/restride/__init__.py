@@ -5,7 +5,7 @@ from restride._contiguous import contiguous
 from restride._copy import copy, explain
 from restride._import import asbuffer, from_dlpack
 from restride._layout import SlicedLayout, StridedLayout
-from restride._threads import get_num_threads, set_num_threads
+from restride._settings import get_num_threads, release_staging, set_num_threads
 
 __all__ = [
     "NDBuffer",
@@ -17,6 +17,7 @@ __all__ = [
     "explain",
     "from_dlpack",
     "get_num_threads",
+    "release_staging",
     "set_num_threads",
 ]
 __version__ = "0.1.0"

@@ -1,4 +1,7 @@
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
+
+from restride._driver cimport Event
+from restride._view cimport Span
 
 
 cdef class Launch:
@@ -9,10 +12,19 @@ cdef class Launch:
 
 
 cdef class Queue:
-    cdef object stream
-    cdef void* handle
+    cdef readonly object stream
+    cdef readonly int device
+    cdef readonly uintptr_t handle
     cdef void* context
 
     cdef int launch(self, Launch launch, uintptr_t dst, uintptr_t src) except -1
     cdef int copy_bytes(self, uintptr_t dst, uintptr_t src, size_t size) except -1
-    cdef int wait(self) except -1
+    cdef bint is_pinned(self, Span span) except -1
+    cdef int hold_memory(self, tuple objects, int64_t nbytes, Span host_written) except -1
+    cpdef record(self, Event event)
+    cpdef bint is_capturing(self) except -1
+    cpdef wait(self)
+
+
+# The device of a stream argument, or `default` for a default stream, which every device has.
+cdef int stream_device(object stream, int default) except -1

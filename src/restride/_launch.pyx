@@ -1,69 +1,20 @@
-"""Queues work on a CUDA stream through the driver's function pointers, with no Python between.
+"""Queues work on a CUDA stream.
 
 Work runs in the primary context of its device. The caller's current context is left as it was.
 """
 
 cimport cython
 
-ctypedef int (*GetContext)(void**) noexcept nogil
-ctypedef int (*UseHandle)(void*) noexcept nogil
-ctypedef int (*CopyBytes)(unsigned long long, unsigned long long, size_t, void*) noexcept nogil
-ctypedef int (*LaunchKernel)(
-    void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
-    void**
-) noexcept nogil
+from restride._driver cimport check, cu, enter, leave, primary_context
+from restride._holds cimport hold, release_finished
 
-cdef GetContext get_context, pop_context
-cdef UseHandle push_context, synchronize
-cdef CopyBytes copy_async
-cdef LaunchKernel launch_kernel
-cdef dict contexts = {}
-
-
-cdef object driver():
-    from restride._cuda import driver
-    return driver
-
-
-cdef void* find(str name) except NULL:
-    return <void*><uintptr_t>driver().function_address(name)
-
-
-cdef void* primary_context(int device) except NULL:
-    global get_context, pop_context, push_context, synchronize, copy_async, launch_kernel
-    context = contexts.get(device)
-    if context is None:
-        context = driver().primary_context(device)
-        get_context = <GetContext>find("cuCtxGetCurrent")
-        pop_context = <GetContext>find("cuCtxPopCurrent")
-        push_context = <UseHandle>find("cuCtxPushCurrent")
-        synchronize = <UseHandle>find("cuStreamSynchronize")
-        copy_async = <CopyBytes>find("cuMemcpyDtoDAsync")
-        launch_kernel = <LaunchKernel>find("cuLaunchKernel")
-        contexts[device] = context
-    return <void*><uintptr_t>context
-
-
-cdef int check(int status) except -1:
-    if status != 0:
-        driver().raise_error(status)
-    return 0
-
-
-# Returns whether the context had to be pushed.
-cdef bint enter(void* context) except -1:
-    cdef void* current
-    check(get_context(&current))
-    if current != context:
-        check(push_context(context))
-    return current != context
-
-
-cdef int leave(bint pushed, int status) except -1:
-    cdef void* popped
-    if pushed:
-        pop_context(&popped)
-    return check(status)
+cdef enum:
+    LAST_DEFAULT_STREAM = 2  # 0 and 1 are the legacy default stream, 2 the thread's own
+    POINTER_MEMORY_TYPE = 2
+    POINTER_IS_MANAGED = 8
+    POINTER_RANGE_START = 11
+    POINTER_RANGE_SIZE = 12
+    HOST_MEMORY = 1
 
 
 cpdef uintptr_t stream_handle(stream) except? 0:
@@ -75,8 +26,8 @@ cpdef uintptr_t stream_handle(stream) except? 0:
         )
     if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
         handle = protocol()[1]
-    elif hasattr(stream, "ptr") and hasattr(stream, "synchronize"):
-        handle = stream.ptr  # CuPy before 14
+    elif hasattr(stream, "synchronize"):
+        handle = getattr(stream, "ptr", stream)  # CuPy before 14
     else:
         handle = stream
     if not isinstance(handle, int) or isinstance(handle, bool) or not 0 <= handle < 2**64:
@@ -84,6 +35,23 @@ cpdef uintptr_t stream_handle(stream) except? 0:
             f"stream must be an object with __cuda_stream__ or a stream's handle, not {stream!r}"
         )
     return handle
+
+
+cdef int stream_device(object stream, int default) except -1:
+    return device_of(stream_handle(stream), default, primary_context(default))
+
+
+cdef int device_of(uintptr_t stream, int expected, void* expected_context) except -1:
+    cdef void* context
+    cdef int device
+    if stream <= LAST_DEFAULT_STREAM:
+        return expected
+    check(cu.cuStreamGetCtx(<void*>stream, &context))
+    if context == expected_context:
+        return expected
+    cdef bint pushed = enter(context)
+    leave(pushed, cu.cuCtxGetDevice(&device))
+    return device
 
 
 @cython.final
@@ -105,9 +73,16 @@ cdef class Queue:
     """A stream of a device."""
 
     def __cinit__(self, int device, stream):
-        self.handle = <void*>stream_handle(stream)
+        self.handle = stream_handle(stream)
         self.context = primary_context(device)
         self.stream = stream
+        self.device = device
+        cdef int actual = device_of(self.handle, device, self.context)
+        if actual != device:
+            raise ValueError(
+                f"the stream belongs to cuda:{actual}, but the memory is on cuda:{device}: pass a "
+                "stream that was made while that device was current"
+            )
 
     cdef int launch(self, Launch launch, uintptr_t dst, uintptr_t src) except -1:
         cdef void* arguments[3]
@@ -115,8 +90,8 @@ cdef class Queue:
         cdef bint pushed = enter(self.context)
         # A launch waits while the stream's queue is full.
         with nogil:
-            status = launch_kernel(
-                launch.function, launch.blocks, 1, 1, launch.threads, 1, 1, 0, self.handle,
+            status = cu.cuLaunchKernel(
+                launch.function, launch.blocks, 1, 1, launch.threads, 1, 1, 0, <void*>self.handle,
                 arguments, NULL
             )
         return leave(pushed, status)
@@ -124,11 +99,49 @@ cdef class Queue:
     cdef int copy_bytes(self, uintptr_t dst, uintptr_t src, size_t size) except -1:
         cdef bint pushed = enter(self.context)
         with nogil:
-            status = copy_async(dst, src, size, self.handle)
+            status = cu.cuMemcpyAsync(dst, src, size, <void*>self.handle)
         return leave(pushed, status)
 
-    cdef int wait(self) except -1:
+    # Whether all of the span lies in one page-locked block.
+    cdef bint is_pinned(self, Span span) except -1:
+        cdef unsigned memory_type = 0, is_managed = 0
+        cdef unsigned long long start = 0
+        cdef size_t size = 0
+        cdef int names[4]
+        cdef void* values[4]
+        names[:] = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_RANGE_START, POINTER_RANGE_SIZE]
+        values[:] = [<void*>&memory_type, <void*>&is_managed, <void*>&start, <void*>&size]
+        cdef bint pushed = enter(self.context)
+        leave(pushed, cu.cuPointerGetAttributes(4, names, values, span.start))
+        return memory_type == HOST_MEMORY and not is_managed and span.end - start <= size
+
+    def hold(self, value):
+        """Keep `value` alive until the work queued so far is done."""
+        self.hold_memory((value,), 0, Span(0, 0))
+
+    cdef int hold_memory(self, tuple objects, int64_t nbytes, Span host_written) except -1:
+        # A graph runs any number of times, so only its maker knows when its memory may go.
+        if self.is_capturing():
+            return 0
+        return hold(self.device, <void*>self.handle, objects, nbytes, host_written)
+
+    cpdef record(self, Event event):
+        if event is None:
+            raise TypeError("expected an Event, got None")
+        event.record(<void*>self.handle)
+
+    cpdef bint is_capturing(self) except -1:
+        cdef int state = 0
+        if self.handle < LAST_DEFAULT_STREAM:
+            return False  # the legacy stream cannot be captured
+        cdef bint pushed = enter(self.context)
+        leave(pushed, cu.cuStreamIsCapturing(<void*>self.handle, &state))
+        return state != 0
+
+    cpdef wait(self):
+        """Wait for the work queued so far."""
         cdef bint pushed = enter(self.context)
         with nogil:
-            status = synchronize(self.handle)
-        return leave(pushed, status)
+            status = cu.cuStreamSynchronize(<void*>self.handle)
+        leave(pushed, status)
+        release_finished()

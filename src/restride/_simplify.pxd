@@ -2,9 +2,10 @@
 # of planning, because every call needs it: its result is the key of the plan cache.
 
 from libc.stdint cimport int64_t, uintptr_t
+from libc.stdlib cimport llabs
 
 from restride._host_program cimport Loop
-from restride._view cimport MAX_RANK, View
+from restride._view cimport MAX_RANK, Span, View
 
 
 # restride._plan.axes.Problem, and what else a plan depends on. It has no padding, so that its
@@ -12,6 +13,7 @@ from restride._view cimport MAX_RANK, View
 cdef struct Shape:
     int64_t device
     int64_t dst_misalignment, src_misalignment
+    int64_t is_part  # of a copy too large for the cache
     int64_t itemsize
     int64_t rank
     Loop axes[MAX_RANK]
@@ -22,16 +24,12 @@ cdef struct Copy:
     Shape shape
 
 
-cdef struct Span:
-    uintptr_t start, end
-
-
 # The views have one shape, which is not empty.
 cdef inline void simplify(const View* dst, const View* src, Copy* copy) noexcept:
     copy.dst = dst.address
     copy.src = src.address
     copy.shape.device = dst.device
-    copy.shape.dst_misalignment = copy.shape.src_misalignment = 0
+    copy.shape.dst_misalignment = copy.shape.src_misalignment = copy.shape.is_part = 0
     copy.shape.itemsize = dst.itemsize
     copy.shape.rank = 0
     cdef int a
@@ -85,6 +83,10 @@ cdef inline int64_t count_items(const Shape* shape) noexcept:
     return items
 
 
+cdef inline int64_t count_bytes(const Shape* shape) noexcept:
+    return count_items(shape) * shape.itemsize
+
+
 # True if each axis steps past all that the faster ones reach, so no two items share a byte.
 cdef inline bint dst_is_nested(const Shape* shape) noexcept:
     cdef int64_t a, reach = shape.itemsize
@@ -95,18 +97,26 @@ cdef inline bint dst_is_nested(const Shape* shape) noexcept:
     return True
 
 
-cdef inline bint spans_meet(const Copy* copy) noexcept:
-    cdef Span dst = Span(copy.dst, copy.dst + copy.shape.itemsize)
-    cdef Span src = Span(copy.src, copy.src + copy.shape.itemsize)
+cdef inline Span dst_span(const Copy* copy) noexcept:
+    cdef Span span = Span(copy.dst, copy.dst + copy.shape.itemsize)
     cdef int64_t a
-    cdef Loop axis
     for a in range(copy.shape.rank):
-        axis = copy.shape.axes[a]
-        dst.end += (axis.extent - 1) * axis.dst_stride
-        if axis.src_stride < 0:
-            src.start += (axis.extent - 1) * axis.src_stride
-        else:
-            src.end += (axis.extent - 1) * axis.src_stride
+        span.end += (copy.shape.axes[a].extent - 1) * copy.shape.axes[a].dst_stride
+    return span
+
+
+cdef inline Span src_span(const Copy* copy) noexcept:
+    cdef Span span = Span(copy.src, copy.src + copy.shape.itemsize)
+    cdef int64_t a, reach
+    for a in range(copy.shape.rank):
+        reach = (copy.shape.axes[a].extent - 1) * copy.shape.axes[a].src_stride
+        span.start += min(reach, 0)
+        span.end += max(reach, 0)
+    return span
+
+
+cdef inline bint spans_meet(const Copy* copy) noexcept:
+    cdef Span dst = dst_span(copy), src = src_span(copy)
     return dst.start < src.end and src.start < dst.end
 
 
@@ -116,3 +126,32 @@ cdef inline bint copies_onto_itself(const Copy* copy) noexcept:
         if copy.shape.axes[a].src_stride != copy.shape.axes[a].dst_stride:
             return False
     return copy.dst == copy.src
+
+
+# Gives every broadcast axis extent 1.
+cdef inline void drop_repeats(View* view) noexcept:
+    cdef int a
+    for a in range(view.ndim):
+        if view.strides[a] == 0:
+            view.shape[a] = 1
+
+
+# Gives `view` gap-free strides with the order and signs of `model`'s, and the address that it has
+# in a block at address 0. Returns the block's size.
+cdef inline int64_t lay_out_like(View* view, const View* model) noexcept:
+    cdef int a, b
+    cdef int64_t stride, size = view.itemsize
+    view.address = 0
+    for a in range(view.ndim):
+        size *= view.shape[a]
+        stride = view.itemsize if view.shape[a] > 1 else 0
+        for b in range(view.ndim):
+            if llabs(model.strides[b]) < llabs(model.strides[a]) or (
+                llabs(model.strides[b]) == llabs(model.strides[a]) and b > a
+            ):
+                stride *= view.shape[b]
+        if model.strides[a] < 0:
+            view.address += (view.shape[a] - 1) * stride
+            stride = -stride
+        view.strides[a] = stride
+    return size

@@ -13,3 +13,7 @@ cdef struct View:
     int64_t itemsize
     int64_t shape[MAX_RANK]
     int64_t strides[MAX_RANK]  # in bytes
+
+
+cdef struct Span:
+    uintptr_t start, end

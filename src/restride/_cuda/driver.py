@@ -84,6 +84,10 @@ def current_device() -> int:
     return int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0
 
 
+def total_memory(device_id: int) -> int:
+    return int(call("cuDeviceTotalMem", call("cuDeviceGet", device_id)))
+
+
 @cache
 def architecture(device_id: int) -> str:
     require()

@@ -1,9 +1,11 @@
-"""Allocates device memory in stream order."""
+"""Allocates from memory resources, which follow cuda.core's protocol."""
 
+from contextlib import suppress
 from typing import Any
 
+from restride import _holds
 from restride._cuda import driver
-from restride._launch import stream_handle
+from restride._launch import Queue, stream_handle
 
 
 class ForeignStream:
@@ -18,23 +20,104 @@ class ForeignStream:
 
 
 def allocate(size: int, device_id: int, stream: object, resource: Any) -> tuple[object, int]:
-    """Return the block's owner and address. It is freed on `stream` when the owner dies."""
+    """A block on a GPU, in stream order: its owner and its address."""
     driver.require()
+    queue = Queue(device_id, stream)
+    if resource is not None:
+        _check_is_resource(resource)
+        _check_serves_device(resource, device_id)
+    _holds.release_finished()
+    with driver.on_device(device_id):
+        stream = _core_stream(device_id, stream)
+        if resource is None:
+            resource = _default_resource(queue)
+        try:
+            return _ask(resource, size, stream, f"cuda:{device_id}")
+        except MemoryError:
+            if queue.is_capturing():
+                raise
+        # Queued copies may be all that keeps other memory alive.
+        _holds.wait_for_all()
+        return _ask(resource, size, stream, f"cuda:{device_id}")
+
+
+def allocate_on_host(size: int, stream: object, resource: Any) -> tuple[object, int]:
+    """A block that is usable in the order of `stream` or, if that is None, at once."""
+    _check_is_resource(resource)
+    if not getattr(resource, "is_host_accessible", True):
+        raise ValueError(
+            f"the host cannot access memory from {resource!r}: "
+            "use a host or pinned memory resource, or a CUDA device_id"
+        )
+    if not getattr(resource, "is_device_accessible", False):
+        return _ask(resource, size, stream, "the host")
+
+    # Pinning memory takes a context.
+    device_id = driver.current_device()
+    with driver.on_device(device_id):
+        if stream is not None:
+            return _ask(resource, size, _core_stream(device_id, stream), "the host")
+        with suppress(TypeError):
+            return _ask(resource, size, None, "the host")
+        # cuda.core's pools insist on a stream.
+        idle_stream = _core_stream(device_id, None)
+        block = _ask(resource, size, idle_stream, "the host")
+        idle_stream.sync()
+        return block
+
+
+def _check_is_resource(resource: Any) -> None:
+    if not hasattr(resource, "allocate"):
+        raise TypeError(
+            f"memory_resource needs a method allocate(size, stream=...), got {resource!r}"
+        )
+
+
+def _check_serves_device(resource: Any, device_id: int) -> None:
+    if getattr(resource, "is_managed", False):
+        return
+    if not getattr(resource, "is_device_accessible", True) or getattr(
+        resource, "is_host_accessible", False
+    ):
+        raise ValueError(
+            f"{resource!r} supplies host memory, but memory on cuda:{device_id} is needed: use a "
+            "device or managed memory resource"
+        )
+    if (actual := getattr(resource, "device_id", device_id)) not in (device_id, -1):
+        raise ValueError(
+            f"{resource!r} supplies memory on cuda:{actual}, but it is needed on cuda:{device_id}: "
+            "use that device's memory resource"
+        )
+
+
+def _core_stream(device_id: int, stream: object) -> Any:
+    """The stream as cuda.core's, or a new one for None. The device's context must be current."""
     from cuda.core import Device, Stream
 
-    foreign = ForeignStream(stream)
-    with driver.on_device(device_id):
-        device = Device(device_id)
-        device.set_current()  # cuda.core insists on it; leaving the block undoes it
-        if not isinstance(stream, Stream):
-            stream = device.create_stream(foreign)
-        if resource is None:
-            resource = device.memory_resource
-        try:
-            block = resource.allocate(size, stream=stream)
-        except Exception as error:
-            # cuda.core has one exception class for every driver error.
-            if "OUT_OF_MEMORY" in str(error):
-                raise MemoryError(f"GPU {device_id} has no room for {size} bytes") from error
+    if isinstance(stream, Stream):
+        return stream
+    device = Device(device_id)
+    device.set_current()  # cuda.core insists on it, even where the context already is current
+    return device.create_stream(None if stream is None else ForeignStream(stream))
+
+
+def _default_resource(queue: Queue) -> Any:
+    from cuda.core import Device, GraphMemoryResource
+
+    if queue.is_capturing():
+        return GraphMemoryResource(queue.device)
+    return Device(queue.device).memory_resource
+
+
+def _ask(resource: Any, size: int, stream: object, place: str) -> tuple[object, int]:
+    try:
+        block = resource.allocate(size, stream=stream)
+    except Exception as error:
+        # cuda.core has one exception class for every driver error.
+        if "OUT_OF_MEMORY" not in str(error):
             raise
-    return block, int(block.handle)
+        raise MemoryError(f"{place} has no room for {size} bytes: free some memory") from error
+    address = int(block.handle)
+    if not 0 < address < 2**64 or getattr(block, "size", size) < size:
+        raise MemoryError(f"{resource!r} did not supply the {size} bytes asked for")
+    return block, address

@@ -39,12 +39,15 @@ class Box(NamedTuple):
     row_bytes: int
 
 
-def choose_box(problem: Problem, goal: BoxGoal) -> Box:
+def box_extents(problem: Problem, goal: BoxGoal) -> list[int]:
     sides = (src_order(problem.axes), list(range(len(problem.axes))))
     extents = _grow(problem, sides, goal)
     _even_out(problem, sides, goal, extents)
+    return extents
 
-    pairs = list(zip(problem.axes, extents, strict=True))
+
+def choose_box(problem: Problem, goal: BoxGoal) -> Box:
+    pairs = list(zip(problem.axes, box_extents(problem, goal), strict=True))
     axes = tuple(Axis(n, axis.src_stride, axis.dst_stride) for axis, n in pairs if n > 1)
     grid = tuple(
         Loop(axis.extent, n, axis.src_stride, axis.dst_stride)

@@ -88,10 +88,6 @@ class BoxPlan(NamedTuple):
     def threads(self) -> int:
         return self.form.threads
 
-    @property
-    def scratch_bytes(self) -> int:
-        return 0
-
     def summary(self) -> str:
         form = self.form
         box = tuple(extent for extent, _ in reversed(form.run + form.runs))
@@ -117,10 +113,6 @@ class GeneralPlan(NamedTuple):
     @property
     def blocks(self) -> int:
         return ceil_div(count_visits(self.grid), self.threads * self.units_per_thread)
-
-    @property
-    def scratch_bytes(self) -> int:
-        return 0
 
     def summary(self) -> str:
         return (

@@ -6,22 +6,21 @@ from restride._plan.axes import Problem
 
 
 class KernelPlan(Protocol):
-    @property
-    def scratch_bytes(self) -> int: ...
-
     def summary(self) -> str: ...
 
 
 class Step(NamedTuple):
     kernel: str
+    place: str
     problem: Problem
     plan: KernelPlan | None = None
     """None where the copy is too simple to need one."""
 
     def __str__(self) -> str:
         axes = self.problem.axes[::-1]
-        lines = [f"{self.kernel}: {self.problem.nbytes} bytes in items of {self.problem.itemsize}"]
+        lines = [f"{self.kernel} on {self.place}: {self.problem.nbytes} bytes"]
         if axes:
+            lines[0] += f" in items of {self.problem.itemsize}"
             extents, src_strides, dst_strides = zip(*axes, strict=True)
             lines.append(f"shape {extents}, byte strides {src_strides} -> {dst_strides}")
         if self.plan is not None:
@@ -32,13 +31,14 @@ class Step(NamedTuple):
 class Explanation(NamedTuple):
     """How a copy would run. Its fields and its text may change in any release."""
 
-    device: str
+    dst_device: str
+    src_device: str
     steps: tuple[Step, ...]
     snapshot_bytes: int
     """The size of the source's temporary copy, where the arrays may overlap."""
 
     def __str__(self) -> str:
-        title = f"copy on {self.device}"
+        title = f"copy from {self.src_device} to {self.dst_device}"
         if not self.steps:
             return f"{title}: nothing to do"
         if self.snapshot_bytes:

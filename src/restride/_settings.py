@@ -1,14 +1,15 @@
-"""The public control over the CPU engine's threads."""
+"""The public controls over what restride keeps for the whole process."""
 
 import operator
+import sys
 
-from restride import _engine
+from restride import _dispatch
 from restride._host import MAX_THREADS
 
 
 def get_num_threads() -> int:
     """Return the most threads that one copy uses, the calling thread included."""
-    return _engine.host_tuning().threads
+    return _dispatch.host_tuning().threads
 
 
 def set_num_threads(count: int, /) -> None:
@@ -19,4 +20,13 @@ def set_num_threads(count: int, /) -> None:
     count = operator.index(count)
     if not 1 <= count <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    _engine.set_host_tuning(_engine.host_tuning()._replace(threads=count))
+    _dispatch.set_host_tuning(_dispatch.host_tuning()._replace(threads=count))
+
+
+def release_staging() -> None:
+    """Free the pinned and GPU memory that transfers keep for reuse, once it is out of use.
+
+    This waits for any transfer that is still queued. The next transfer allocates afresh.
+    """
+    if staging := sys.modules.get("restride._cuda.staging"):
+        staging.release()
