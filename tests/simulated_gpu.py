@@ -1,7 +1,7 @@
 """A stand-in for the CUDA driver with two GPUs, whose memory is the host's.
 
-Its streams run nothing until something waits for them. So code that reuses staging memory too early,
-or reads a result too soon, gets wrong bytes every time. It cannot be uninstalled.
+Its streams run nothing until something waits for them. So code that reuses staging memory too soon,
+or reads a result too early, gets wrong bytes every time. It cannot be uninstalled.
 """
 
 import ctypes
@@ -65,7 +65,7 @@ class SimulatedGpu:
         self._work = defaultdict(deque)
         self._events, self._plans, self._stream_devices, self._driver_blocks = {}, {}, {}, {}
         self._handles = count(16)
-        self._local = threading.local()
+        self._local, self._running = threading.local(), threading.RLock()
         self._callbacks, self._failures = [], []
         # A real driver call never lets another Python thread in.
         sys.setswitchinterval(100)
@@ -143,7 +143,7 @@ class SimulatedGpu:
     def _key(self, stream):
         device = self._contexts[-1] - 1
         assert device == self._stream_devices.get(stream, device) >= 0, "wrong context"
-        return stream or ("default", device)
+        return stream if stream > 2 else ("default", device)
 
     def _place(self, address, size=1):
         for start, (length, place) in list(self.places.items()):
@@ -154,8 +154,9 @@ class SimulatedGpu:
 
     def _run(self, key, until=None):
         work = self._work[key]
-        while work and (until is None or any(marker is until for marker, _ in work)):
-            work.popleft()[1]()
+        with self._running:
+            while work and (until is None or any(marker is until for marker, _ in list(work))):
+                work.popleft()[1]()
 
     def _queue_copy(self, stream, dst, src, shape, dst_strides, src_strides):
         places = self._place(dst), self._place(src)
@@ -199,6 +200,16 @@ class SimulatedGpu:
 
     def cuStreamSynchronize(self, stream):
         self._run(self._key(stream))
+
+    def cuCtxSynchronize(self):
+        self.synchronize()
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        awaited = self._events[event][1:]
+        self._work[self._key(stream)].append((None, lambda: self._run(*awaited)))
+
+    def cuStreamGetCaptureInfo(self, stream, status, number, graph, nodes, count):
+        pass
 
     def cuStreamGetCtx(self, stream, out):
         put(out, self._stream_devices[stream] + 1)

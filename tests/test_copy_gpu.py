@@ -229,8 +229,6 @@ def test_bad_device_input_is_refused_and_the_next_copy_works(cp):
         rs.copy(buffer, buffer[::-1])
     with pytest.raises(TypeError, match="stream must be"):
         rs.copy(x, x[::-1], stream="default")
-    with pytest.raises(NotImplementedError, match="cpu to cuda:0"):
-        rs.copy(x, np.ones(8, "f4"))
     with pytest.raises(ValueError, match="no GPU 99"):
         rs.NDBuffer.empty(4, "f4", 99, stream=0)
     with pytest.raises(MemoryError, match=str(1 << 44)):

@@ -192,9 +192,9 @@ def test_copies_between_gpus_and_streams_of_the_wrong_one(gpu, rounds, small_chu
     if gpu.device_count < 2:
         pytest.skip("needs two GPUs")
     rng = np.random.default_rng(32)
-    for owner in (0, 1):
+    for device in (0, 1):
         for _ in rounds(60):
-            steps = check_generated(gpu, rng, 1, 0, gpu.stream(owner), 20_000)
+            steps = check_generated(gpu, rng, device, 1 - device, gpu.stream(device), 20_000)
             assert steps.index("download") < steps.index("upload")
     buffer = buffer_of(gpu, 1, np.zeros(4))
     with pytest.raises(ValueError, match=r"belongs to cuda:0.*on cuda:1"):

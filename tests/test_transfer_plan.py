@@ -41,10 +41,10 @@ def test_chunks_cover_each_byte_once_within_the_bound(is_upload, in_place, round
         assert len(wanted) == problem.nbytes
         merged = np.concatenate(found)
         assert np.array_equal(merged[merged[:, 0].argsort()], wanted[wanted[:, 0].argsort()])
-        assert len(found) == plan.count
+        assert len(found) == plan.chunk_count
         host_bytes = max(len(np.unique(pairs[:, int(is_upload)])) for pairs in found)
         assert host_bytes <= plan.chunk_bytes <= limit
-        most_chunks = max(most_chunks, plan.count)
+        most_chunks = max(most_chunks, plan.chunk_count)
     assert most_chunks > 50
 
 

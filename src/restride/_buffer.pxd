@@ -44,7 +44,7 @@ cdef inline int working_device(const View* dst, const View* src) noexcept:
 
 # The device on which a copy may still be writing when its call returns, or HOST for none.
 cdef inline int unfinished_on(const View* dst, const View* src, object blocking) except -2:
-    if blocking or (blocking is None and dst.device == HOST):
+    if blocking or (blocking is None and dst.device != src.device):
         return HOST
     return working_device(dst, src)
 

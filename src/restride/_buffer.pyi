@@ -137,6 +137,14 @@ class NDBuffer:
         logger: Logger | None = None,
         blocking: bool | None = None,
     ) -> None: ...
+    def to(
+        self,
+        device_id: _Device,
+        *,
+        stream: object = None,
+        stride_order: _OrderOrKeep = "K",
+        logger: Logger | None = None,
+    ) -> NDBuffer: ...
     def fill_(
         self,
         value: ArrayLike,

@@ -368,13 +368,23 @@ cdef class NDBuffer:
             raise ValueError(
                 "device memory needs an explicit stream: call copy_, fill_ or item with stream=..."
             )
-        resource = host_memory_resource if on_host else device_memory_resource
         dtype = None if type(self._dtype) is str else self._dtype
         device = working_device(&dst_view, &src_view)
         self.await_writes(device, stream)
         source.await_writes(device, stream)
-        copy_views(&dst_view, &src_view, dtype, stream, blocking, resource, logger, self._owner)
+        copy_views(
+            &dst_view, &src_view, self._owner, source._owner, dtype, stream, blocking,
+            host_memory_resource, device_memory_resource, logger
+        )
         self.record_write(unfinished_on(&dst_view, &src_view, blocking), stream)
+
+    def to(self, device_id, *, stream=None, stride_order="K", logger=None):
+        """A new dense buffer on that device with the same contents, even if it is this one's."""
+        result = NDBuffer.empty_like(
+            self, read_device(device_id), stream=stream, logger=logger, stride_order=stride_order
+        )
+        result.copy_(self, stream=stream, logger=logger)
+        return result
 
     def fill_(self, value, *, stream=None, logger=None, blocking=None):
         """Copies in a scalar, nested list or array, converted by NumPy to this dtype."""

@@ -14,14 +14,16 @@ from restride._dtypes import object_dtype_error, same_dtype
 def copy(dst, src, *, stream=None, blocking=None):
     """Copy `src`, broadcast to the shape of `dst`, into `dst`.
 
-    Both are arrays of any kind that `asbuffer` takes, of one dtype and on one device, in any two
-    layouts. If they overlap, the result is as if `src` had been read in full first. When an
+    Both are arrays of any kind that `asbuffer` takes, of one dtype, on any two devices and in any
+    two layouts. If they overlap, the result is as if `src` had been read in full first. When an
     exception is raised over the arguments, nothing has been written.
 
-    On a GPU the copy is queued on `stream`, and waited for only if `blocking` is true. The default
-    is the current stream of the destination's framework, or else of the source's; with NDBuffers
-    alone there is no default. The copy comes after the work already on those current streams, and
-    before any that follows. The CPU ignores both arguments.
+    Where a GPU takes part, the copy is queued on `stream`. The default is the current stream of the
+    destination's framework, or else of the source's; with NDBuffers alone there is no default. The
+    copy comes after the work already on those current streams, and before any that follows.
+
+    A copy within one GPU returns early and one between devices waits, unless `blocking` says
+    otherwise. A source on the host may be overwritten as soon as the call returns.
     """
     cdef View dst_view, src_view
     target = adopt(dst, "dst", stream)
@@ -40,7 +42,10 @@ def copy(dst, src, *, stream=None, blocking=None):
     if isinstance(source, NDBuffer):
         (<NDBuffer>source).await_writes(device, stream)
 
-    copy_views(&dst_view, &src_view, dtype, stream, blocking, None, None, owner_of(target))
+    copy_views(
+        &dst_view, &src_view, owner_of(target), owner_of(source), dtype, stream, blocking, None,
+        None, None
+    )
 
     if target is dst and isinstance(target, NDBuffer):
         (<NDBuffer>target).record_write(unfinished_on(&dst_view, &src_view, blocking), stream)
@@ -61,7 +66,7 @@ def explain(dst, src):
     cdef View dst_view, src_view
     target, source = adopt(dst, "dst", None), adopt(src, "src", None)
     dtype = read_pair(target, source, &dst_view, &src_view)
-    return explain_views(&dst_view, &src_view, dtype, owner_of(target))
+    return explain_views(&dst_view, &src_view, owner_of(target), dtype)
 
 
 def check_array(array, str name):

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uintptr_t
 
 from restride._dispatch cimport device_name, dispatch, to_problem
-from restride._launch cimport Queue, stream_device
+from restride._launch cimport Queue
 from restride._memory cimport allocate
 from restride._simplify cimport (
     Copy, copies_onto_itself, count_bytes, drop_repeats, dst_is_nested, dst_span, lay_out_like,
@@ -21,11 +21,11 @@ cdef enum:
 
 
 cdef int copy_views(
-    View* dst, View* src, object dtype, object stream, object blocking, object device_resource,
-    object logger, object owner=None, object src_owner=None, object host_resource=None
+    View* dst, View* src, object dst_owner, object src_owner, object dtype, object stream,
+    object blocking, object host_resource, object device_resource, object logger
 ) except -1:
     cdef Copy copy
-    ranges = partial_ranges(dtype, owner)
+    ranges = partial_ranges(dtype, dst_owner)
     cdef bint has_work = prepare(dst, src, &copy), on_host = dst.device == src.device == HOST
     if on_host and has_work and ranges is None and logger is None and not spans_meet(&copy):
         return dispatch(&copy, None, None)
@@ -47,15 +47,12 @@ cdef int copy_views(
         # After an interrupt too, as part of the work may be queued.
         if has_work and not on_host:
             written = dst_span(&copy) if dst.device == HOST else Span(0, 0)
-            job.queue.hold_memory((owner, src_owner), 2 * count_bytes(&copy.shape), written)
+            job.queue.hold_memory((dst_owner, src_owner), 2 * count_bytes(&copy.shape), written)
     return 0
 
 
 cdef Queue open_queue(int dst_device, int src_device, stream, bint blocking):
-    cdef int device = max(dst_device, src_device)
-    if dst_device != src_device and min(dst_device, src_device) != HOST:
-        device = src_device if stream_device(stream, dst_device) == src_device else dst_device
-    cdef Queue queue = Queue(device, stream)
+    cdef Queue queue = Queue(src_device if dst_device == HOST else dst_device, stream)
     if (blocking or dst_device != src_device) and queue.is_capturing():
         raise ValueError(
             "the stream is being captured, and a graph can hold only copies within one GPU that "
@@ -64,10 +61,10 @@ cdef Queue open_queue(int dst_device, int src_device, stream, bint blocking):
     return queue
 
 
-cdef object explain_views(View* dst, View* src, object dtype, object owner):
+cdef object explain_views(View* dst, View* src, object dst_owner, object dtype):
     cdef Copy copy
     cdef bint has_work = prepare(dst, src, &copy)
-    return describe(dst, src, &copy if has_work else NULL, partial_ranges(dtype, owner), True)
+    return describe(dst, src, &copy if has_work else NULL, partial_ranges(dtype, dst_owner), True)
 
 
 # The stretches of each item to write, or None for all of it.

@@ -24,7 +24,3 @@ cdef class Queue:
     cpdef record(self, Event event)
     cpdef bint is_capturing(self) except -1
     cpdef wait(self)
-
-
-# The device of a stream argument, or `default` for a default stream, which every device has.
-cdef int stream_device(object stream, int default) except -1

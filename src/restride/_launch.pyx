@@ -10,10 +10,11 @@ from restride._holds cimport hold, release_finished
 
 cdef enum:
     LAST_DEFAULT_STREAM = 2  # 0 and 1 are the legacy default stream, 2 the thread's own
-    POINTER_MEMORY_TYPE = 2
-    POINTER_IS_MANAGED = 8
-    POINTER_RANGE_START = 11
-    POINTER_RANGE_SIZE = 12
+    # Attributes of a pointer
+    MEMORY_TYPE = 2
+    IS_MANAGED = 8
+    RANGE_START = 11
+    RANGE_SIZE = 12
     HOST_MEMORY = 1
 
 
@@ -35,10 +36,6 @@ cpdef uintptr_t stream_handle(stream) except? 0:
             f"stream must be an object with __cuda_stream__ or a stream's handle, not {stream!r}"
         )
     return handle
-
-
-cdef int stream_device(object stream, int default) except -1:
-    return device_of(stream_handle(stream), default, primary_context(default))
 
 
 cdef int device_of(uintptr_t stream, int expected, void* expected_context) except -1:
@@ -109,7 +106,7 @@ cdef class Queue:
         cdef size_t size = 0
         cdef int names[4]
         cdef void* values[4]
-        names[:] = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_RANGE_START, POINTER_RANGE_SIZE]
+        names[:] = [MEMORY_TYPE, IS_MANAGED, RANGE_START, RANGE_SIZE]
         values[:] = [<void*>&memory_type, <void*>&is_managed, <void*>&start, <void*>&size]
         cdef bint pushed = enter(self.context)
         leave(pushed, cu.cuPointerGetAttributes(4, names, values, span.start))

@@ -13,7 +13,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.limits cimport INT_MAX
 from libc.stdint cimport intptr_t
 
-from restride._arguments cimport as_tuple, read_unsigned, shown
+from restride._arguments cimport as_tuple, shown
 from restride._geometry cimport append, begin, byte_strides, span_in_bytes
 from restride._transforms cimport check_rank
 from restride._view cimport HOST
@@ -75,14 +75,14 @@ cdef object allocate(
     if logger is not None:
         place = "cpu" if device == HOST else f"cuda:{device}"
         logger.debug("Allocating %d bytes on %s", size, place)
-    if device != HOST:
+    if device != HOST or resource is not None:
         from restride._cuda import memory
 
-        owner, pointer = memory.allocate(size, device, stream, resource)
-        address[0] = pointer
+        if device == HOST:
+            owner, address[0] = memory.allocate_on_host(size, stream, resource)
+        else:
+            owner, address[0] = memory.allocate(size, device, stream, resource)
         return owner
-    if resource is not None:
-        return allocate_from(resource, address, size, stream)
     if size > PY_SSIZE_T_MAX - HOST_ALIGNMENT:
         raise MemoryError(f"cannot allocate {size} bytes")
     # NumPy's allocator asks the kernel for huge pages.
@@ -90,23 +90,6 @@ cdef object allocate(
     capsule = owner.__array_struct__
     address[0] = <uintptr_t>interface_in(capsule).data + HOST_ALIGNMENT - 1
     address[0] -= address[0] % HOST_ALIGNMENT
-    return owner
-
-
-cdef object allocate_from(object resource, uintptr_t* address, int64_t size, object stream):
-    if not hasattr(resource, "allocate"):
-        raise TypeError(
-            f"memory_resource needs a method allocate(size, stream=...), got {shown(resource)}"
-        )
-    if not getattr(resource, "is_host_accessible", True):
-        raise ValueError(
-            f"the host cannot access memory from {shown(resource)}: "
-            "use a host or pinned memory resource, or a CUDA device_id"
-        )
-    owner = resource.allocate(size, stream=stream)
-    address[0] = read_unsigned(int(owner.handle), "the handle of an allocation")
-    if address[0] == 0 or getattr(owner, "size", size) < size:
-        raise MemoryError(f"{shown(resource)} did not supply the {size} bytes asked for")
     return owner
 
 

@@ -282,7 +282,7 @@ cdef int transfer_between_gpus(const Copy* copy, int src_device, Job job) except
     return 0
 
 
-# A blocking job like `job`. The GPU that does not own its stream uses its default stream.
+# A blocking job like `job`. The stream is the destination's, so the source uses its default one.
 cdef Job job_on(int device, Job job):
     cdef Job part = Job.__new__(Job)
     part.steps, part.blocking, part.logger = job.steps, True, job.logger

@@ -83,17 +83,20 @@ class Nvmath:
             yield stage.trial(lambda: dst.copy_(src))
         else:
             dst, src = stage.ndbuffers(self._ndbuffer)
-            stream = stage.device.stream
-            # nvmath takes a stream only inside its own wrapper.
-            holder = import_module("nvmath.internal.package_ifc").StreamHolder(
-                ctx=nullcontext(),
-                device_id=stage.device.id,
-                external=stream,
-                obj=stream,
-                package="cuda",
-                ptr=int(stream.handle),
-            )
+            holder = nvmath_stream(stage.device)
             yield stage.trial(lambda: dst.copy_(src, stream=holder))
+
+
+def nvmath_stream(device: CudaDevice) -> Any:
+    """nvmath takes a stream only inside its own wrapper."""
+    return import_module("nvmath.internal.package_ifc").StreamHolder(
+        ctx=nullcontext(),
+        device_id=device.id,
+        external=device.stream,
+        obj=device.stream,
+        package="cuda",
+        ptr=int(device.stream.handle),
+    )
 
 
 class Torch:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import restride
 from restride._bench.contenders import PEERS, Contender, Device, Restride, Stage
@@ -15,6 +15,9 @@ from restride._bench.results import CaseResult, Outcome
 from restride._bench.timing import median_seconds
 from restride._bench.workloads import Workload
 from restride._cuda import driver
+
+if TYPE_CHECKING:
+    from restride._bench.cuda import CudaDevice
 
 
 def installed_peers(device_kind: str) -> list[str]:
@@ -57,16 +60,17 @@ class Runner:
 
 
 def _open_device(kind: str) -> Device:
-    threads = restride.get_num_threads()
-    if kind == "cpu":
-        return HostDevice(threads)
+    return HostDevice(restride.get_num_threads()) if kind == "cpu" else open_gpu()
+
+
+def open_gpu() -> CudaDevice:
     try:
         driver.require()
     except RuntimeError as error:
         raise UsageError(str(error)) from None
     from restride._bench.cuda import CudaDevice  # Imports the CUDA packages.
 
-    return CudaDevice(threads)
+    return CudaDevice(restride.get_num_threads())
 
 
 def _compete(contender: Contender, stage: Stage, plain_seconds: float) -> Outcome:

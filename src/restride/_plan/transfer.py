@@ -44,7 +44,7 @@ class TransferPlan(NamedTuple):
     """What a full chunk sends over the bus, where repeats of an upload's source count once."""
 
     @property
-    def count(self) -> int:
+    def chunk_count(self) -> int:
         return prod(ceil_div(axis.extent, n) for axis, n in zip(self.axes, self.chunk, strict=True))
 
     def chunks(self) -> Iterator[Chunk]:
@@ -60,7 +60,7 @@ class TransferPlan(NamedTuple):
             yield Chunk(dst_offset, src_offset, tuple(extents))
 
     def summary(self) -> str:
-        return f"these steps repeat for {self.count} chunks of up to {self.chunk_bytes} bytes"
+        return f"these steps repeat for {self.chunk_count} chunks of up to {self.chunk_bytes} bytes"
 
 
 @lru_cache(maxsize=256)
