@@ -51,9 +51,7 @@ def measure(size):
     finished.set()
     watcher.join()
     extra = peak_on_host() - host_before, free_before - least_free
-    print(
-        f"{size / 1e6:6.0f} MB array: {extra[0] >> 20} MiB on the host, {extra[1] >> 20} MiB on the GPU"
-    )
+    print(f"{size / 1e6:6.0f} MB array: host {extra[0] >> 20} MiB, GPU {extra[1] >> 20} MiB")
     return max(extra) <= BOUND
 
 

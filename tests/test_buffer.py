@@ -548,7 +548,7 @@ def test_junk_arguments_raise_or_stay_in_bounds():
     junk.append(StridedLayout.__new__(StridedLayout))
     arguments = [args for count in range(3) for args in itertools.product(junk, repeat=count)]
     methods = sorted(set(public_names(NDBuffer)) - set(properties(NDBuffer)))
-    methods.remove("empty_like")  # would take 0 for a GPU
+    methods = [name for name in methods if name not in ("empty_like", "to")]  # 0 would be a GPU
     methods += ["__getitem__", "__setitem__"]
     for buffer, name, args in itertools.product([good, bare], methods, arguments):
         try:

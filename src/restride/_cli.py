@@ -27,6 +27,7 @@ _BENCH_EPILOG = """\
 examples:
   restride bench --only 'matrix-*' --peers numpy,torch
   restride bench --shape 64,512,512,3 --axes 0,3,1,2 --dtype uint8
+  restride bench --suite transfer --only '*-256M'
   restride bench --npy volume.npy --device cuda --json results.json
 
 exit status: 0 done, 1 restride failed or gave a wrong result, 2 bad input"""
@@ -91,6 +92,12 @@ def _build_parser() -> argparse.ArgumentParser:
 
 
 def _add_bench_options(bench: argparse.ArgumentParser) -> None:
+    bench.add_argument(
+        "--suite",
+        choices=["copy", "transfer"],
+        default="copy",
+        help="copies within one device (the default), or transfers between host and GPU",
+    )
     bench.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="where to copy (default: cpu)"
     )

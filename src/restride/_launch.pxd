@@ -4,6 +4,13 @@ from restride._driver cimport Event
 from restride._view cimport Span
 
 
+cdef enum HostMemory:
+    UNKNOWN
+    PAGEABLE
+    PINNED
+    PARTLY_PINNED  # the driver refuses to copy this in one piece
+
+
 cdef class Launch:
     cdef object kernel
     cdef void* function
@@ -19,7 +26,7 @@ cdef class Queue:
 
     cdef int launch(self, Launch launch, uintptr_t dst, uintptr_t src) except -1
     cdef int copy_bytes(self, uintptr_t dst, uintptr_t src, size_t size) except -1
-    cdef bint is_pinned(self, Span span) except -1
+    cdef HostMemory classify(self, Span span) except HostMemory.UNKNOWN
     cdef int hold_memory(self, tuple objects, int64_t nbytes, Span host_written) except -1
     cpdef record(self, Event event)
     cpdef bint is_capturing(self) except -1

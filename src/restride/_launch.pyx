@@ -99,8 +99,7 @@ cdef class Queue:
             status = cu.cuMemcpyAsync(dst, src, size, <void*>self.handle)
         return leave(pushed, status)
 
-    # Whether all of the span lies in one page-locked block.
-    cdef bint is_pinned(self, Span span) except -1:
+    cdef HostMemory classify(self, Span span) except HostMemory.UNKNOWN:
         cdef unsigned memory_type = 0, is_managed = 0
         cdef unsigned long long start = 0
         cdef size_t size = 0
@@ -110,7 +109,9 @@ cdef class Queue:
         values[:] = [<void*>&memory_type, <void*>&is_managed, <void*>&start, <void*>&size]
         cdef bint pushed = enter(self.context)
         leave(pushed, cu.cuPointerGetAttributes(4, names, values, span.start))
-        return memory_type == HOST_MEMORY and not is_managed and span.end - start <= size
+        if memory_type != HOST_MEMORY or is_managed:
+            return PAGEABLE
+        return PINNED if span.end - start <= size else PARTLY_PINNED
 
     def hold(self, value):
         """Keep `value` alive until the work queued so far is done."""

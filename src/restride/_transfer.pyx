@@ -12,6 +12,7 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from restride._dispatch cimport device_name, dispatch, to_problem
 from restride._holds cimport wait_for_host_writes
+from restride._launch cimport PAGEABLE, PINNED, HostMemory
 from restride._simplify cimport (
     count_bytes, drop_repeats, dst_span, lay_out_like, simplify, src_span,
 )
@@ -62,9 +63,12 @@ cdef int transfer(const Copy* copy, int src_device, Job job) except -1:
     cdef int64_t nbytes = count_bytes(&copy.shape)
     if is_upload and job.steps is None:
         wait_for_host_writes(span)
-    cdef bint is_pinned = is_pinned_for(job, device, span)
+    cdef HostMemory kind = classify(job, device, span)
+    cdef bint is_pinned = kind == PINNED
     # The bus reads its source later, when a caller who has not waited may have changed it.
-    cdef bint unstaged = (job.blocking or not is_upload) and (is_pinned or nbytes <= unstaged_bytes)
+    cdef bint unstaged = (job.blocking or not is_upload) and (
+        is_pinned or (kind == PAGEABLE and nbytes <= unstaged_bytes)
+    )
     if unstaged and copy.shape.rank == 0:
         return cross_bus(copy.dst, copy.src, nbytes, is_upload, device, None, job)
 
@@ -304,13 +308,13 @@ cdef int cross_bus(
     return 0
 
 
-cdef bint is_pinned_for(Job job, int device, Span span) except -1:
+cdef HostMemory classify(Job job, int device, Span span) except HostMemory.UNKNOWN:
     if job.queue is not None:
-        return job.queue.is_pinned(span)
+        return job.queue.classify(span)
     try:
-        return Queue(device, 0).is_pinned(span)
+        return Queue(device, 0).classify(span)
     except RuntimeError:
-        return False  # A copy can be explained where there is no driver.
+        return PAGEABLE  # A copy can be explained where there is no driver.
 
 
 # Whether the array lies exactly as the block does.

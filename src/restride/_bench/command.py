@@ -4,9 +4,11 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
+from restride._bench import transfer
 from restride._bench.capacity import check_capacity
 from restride._bench.cases import EVERYDAY_CASES, Case, load_cases, make_case, select_cases
 from restride._bench.contenders import PEERS
@@ -14,14 +16,31 @@ from restride._bench.errors import UsageError
 from restride._bench.progress import Progress
 from restride._bench.report import Table, json_report
 from restride._bench.results import CaseResult
-from restride._bench.runner import Runner, installed_peers
+from restride._bench.runner import Runner
 from restride._bench.workloads import Workload, npy_workload, random_workloads
 
 
 def run_bench(options: Namespace) -> bool:
     """Run the benchmark, and return whether restride got every case right."""
     _check_combination(options)
-    peers = _choose_peers(options.peers, options.device)
+    faults = _run_transfers(options) if options.suite == "transfer" else _run_copies(options)
+    if faults:
+        print(f"restride: no correct result for {', '.join(faults)}", file=sys.stderr)
+    return not faults
+
+
+def _run_transfers(options: Namespace) -> list[str]:
+    peers = _choose_peers(options.peers, transfer.PEERS, "in --suite transfer")
+    if options.json is not None:
+        _check_writable(options.json, input_path=None)
+    report, faults = transfer.run_transfers(peers, options.only)
+    if options.json is not None:
+        _write_json(options.json, report)
+    return faults
+
+
+def _run_copies(options: Namespace) -> list[str]:
+    peers = _choose_peers(options.peers, PEERS[options.device], f"on --device {options.device}")
     cases, workloads = _choose_workloads(options)
     if options.json is not None:
         _check_writable(options.json, input_path=options.cases or options.npy)
@@ -32,14 +51,13 @@ def run_bench(options: Namespace) -> bool:
         if options.json is not None:
             _write_json(options.json, json_report(runner, results))
 
-    faults = [each.case.name for each in results if each.outcomes["restride"].status != "ok"]
-    if faults:
-        print(f"restride: no correct result for {', '.join(faults)}", file=sys.stderr)
-    return not faults
+    return [each.case.name for each in results if each.outcomes["restride"].status != "ok"]
 
 
 def _check_combination(options: Namespace) -> None:
     single_array = options.shape is not None or options.npy is not None
+    if options.suite != "copy" and (single_array or options.cases is not None):
+        raise UsageError(f"--suite {options.suite} has its own cases; pick among them with --only")
     if options.dtype is not None and options.shape is None:
         raise UsageError("--dtype goes only with --shape; add --shape or leave --dtype out")
     if options.axes is not None and not single_array:
@@ -48,17 +66,17 @@ def _check_combination(options: Namespace) -> None:
         raise UsageError("--only picks among several cases; leave it out with --shape or --npy")
 
 
-def _choose_peers(text: str | None, device_kind: str) -> list[str]:
+def _choose_peers(text: str | None, known: Collection[str], where: str) -> list[str]:
     if text is None:
-        return installed_peers(device_kind)
+        return [name for name in known if find_spec(name) is not None]
     names = list(dict.fromkeys(name.strip().lower() for name in text.split(",")))
     if names == ["none"]:
         return []
     for name in names:
-        if name not in PEERS[device_kind]:
+        if name not in known:
             raise UsageError(
-                f"{name!r} is not a peer on --device {device_kind}; "
-                f"choose among {','.join(PEERS[device_kind])}, or write none alone"
+                f"{name!r} is not a peer {where}; "
+                f"choose among {','.join(known)}, or write none alone"
             )
     return names
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
 
 import restride
@@ -18,10 +17,6 @@ from restride._cuda import driver
 
 if TYPE_CHECKING:
     from restride._bench.cuda import CudaDevice
-
-
-def installed_peers(device_kind: str) -> list[str]:
-    return [name for name in PEERS[device_kind] if find_spec(name) is not None]
 
 
 class Runner:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from restride import NDBuffer
 from restride._bench.errors import UsageError, summarize_error
 from restride._bench.machine import describe_machine
 from restride._bench.progress import Progress
@@ -79,9 +79,8 @@ class _Arena:
         self._device = device
         self._random = np.random.SFC64(seed=0).random_raw(size // 8 + 1).view(np.uint8)
         self._pageable = np.empty(size, np.uint8)
-        self._pinned_block = LegacyPinnedMemoryResource().allocate(size, stream=device.stream)
-        address = int(self._pinned_block.handle)
-        self._pinned = np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+        resource = LegacyPinnedMemoryResource()
+        self._pinned = NDBuffer.empty(size, "uint8", "cpu", memory_resource=resource).as_numpy()
 
     def measure(
         self, case: TransferCase, direction: str, libraries: Sequence[str], progress: Progress

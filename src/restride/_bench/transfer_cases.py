@@ -36,7 +36,8 @@ class TransferCase:
         return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
 
     def view(self, base_bytes: NDArray[np.uint8]) -> NDArray[Any]:
-        selected = base_bytes[: self.base_bytes].view(self.dtype).reshape(self.shape)[self.index]
+        base = base_bytes[: self.base_bytes].view(self.dtype).reshape(self.shape)
+        selected: NDArray[Any] = base[self.index]
         return selected.T if self.transposed else selected
 
 
