@@ -1,4 +1,4 @@
-"""DLPack through ctypes, to build capsules that no framework makes and to look inside restride's."""
+"""DLPack through ctypes, to build capsules that no framework makes and to read restride's."""
 
 import ctypes as c
 

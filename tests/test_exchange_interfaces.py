@@ -88,7 +88,7 @@ def test_pil_images_in_and_out():
     pixels = np.arange(24, dtype="u1").reshape(2, 4, 3)
     buffer = rs.asbuffer(Image.fromarray(pixels))
     assert buffer.readonly  # PIL hands out a snapshot, so a write would be lost
-    assert np.array_equal(Image.fromarray(buffer[::-1]), pixels[::-1])
+    assert np.array_equal(Image.fromarray(rs.contiguous(buffer[::-1])), pixels[::-1])
 
 
 def test_scalars_keep_their_dtype():

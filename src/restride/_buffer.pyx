@@ -3,21 +3,20 @@
 
 cimport cython
 from cpython.number cimport PyIndex_Check
-from libc.stdint cimport UINTPTR_MAX, int64_t
+from libc.stdint cimport int64_t
 
 from restride cimport _export as export
 from restride cimport _transforms as transforms
-from restride._arguments cimport (
-    as_tuple, read_index, read_ints, read_itemsize, read_unsigned, shown,
-)
-from restride._dlpack_abi cimport KIND_CPU, KIND_CUDA, KIND_MANAGED, KIND_PINNED
+from restride._arguments cimport as_tuple, read_index, read_ints, read_itemsize, shown
+from restride._dlpack_abi cimport KIND_CPU, KIND_CUDA
 from restride._engine cimport copy_views
-from restride._geometry cimport (
-    Draft, Geometry, alignment_of, byte_strides, describe, is_unique, span_in_bytes,
-)
+from restride._geometry cimport Draft, byte_strides, describe, is_unique, span_in_bytes
 from restride._indexing cimport apply_key
 from restride._layout cimport freeze, geometry_of, leading_extent, read_shape
-from restride._memory cimport allocate, exports_readonly, make_ndarray, read_device, read_ndarray
+from restride._memory cimport (
+    allocate, check_within, exports_readonly, kind_from, make_ndarray, memory_range, read_device,
+    read_ndarray, read_pointer,
+)
 from restride._ordering cimport mark_stream
 from restride._view cimport HOST
 
@@ -330,7 +329,8 @@ cdef class NDBuffer:
             )
         address = <object>self._address + read_index(offset_in_bytes, "offset_in_bytes")
         if check_bounds:
-            check_within(original(self), geometry, address)
+            base = original(self)
+            check_within(layout_of(base), base._address, geometry, address)
         view = view_of(self, layout)
         view._address = read_pointer(address, geometry)
         if dtype is not None:
@@ -579,10 +579,7 @@ cdef NDBuffer allocated(const Draft* draft, object dtype, int device, stream, re
     if device != HOST:
         buffer.record_write(device, stream)  # Other streams must wait even for the allocation.
     if resource is not None:
-        if getattr(resource, "is_managed", False):
-            buffer._kind = KIND_CPU if device == HOST else KIND_MANAGED
-        elif device == HOST and getattr(resource, "is_device_accessible", False):
-            buffer._kind = KIND_PINNED
+        buffer._kind = kind_from(resource, device)
     return buffer
 
 
@@ -598,37 +595,6 @@ cdef NDBuffer converted(object value, object dtype):
     if any([stride % dtype.itemsize for stride in array.strides]):
         array = array.copy()  # such as a field of a packed record, which no layout describes
     return wrap_ndarray(array)
-
-
-cdef uintptr_t read_pointer(object value, const Geometry* layout) except? 0:
-    address = read_unsigned(value, "data_ptr")
-    if address > UINTPTR_MAX:
-        raise OverflowError(f"data_ptr {hex(address)} is beyond this machine's address space")
-    if address == 0 and layout.volume:
-        raise ValueError(f"data_ptr is null, but {describe(layout)} has elements")
-    return <uintptr_t>address
-
-
-cdef tuple memory_range(const Geometry* layout, object address):
-    # The address is a Python int, so nothing here or in the callers can wrap round.
-    before = -layout.min_offset * layout.itemsize
-    return address - <object>before, span_in_bytes(layout), before
-
-
-cdef int check_within(NDBuffer base, const Geometry* layout, object address) except -1:
-    start, available, _ = memory_range(layout_of(base), base._address)
-    lowest, span, _ = memory_range(layout, address)
-    if not start <= lowest <= start + available - span:
-        raise ValueError(
-            f"{describe(layout)} is out of bounds: it takes {span} bytes from byte "
-            f"{shown(lowest - start)} of a buffer that spans {available}"
-        )
-    if address % alignment_of(layout.itemsize):
-        raise ValueError(
-            f"the address {hex(address)} is not aligned to {alignment_of(layout.itemsize)} bytes: "
-            "change offset_in_bytes, or pass check_bounds=False"
-        )
-    return 0
 
 
 cdef int check_assignable(NDBuffer dst, NDBuffer src) except -1:

@@ -20,6 +20,8 @@ from restride._view cimport HOST, MAX_RANK
 
 from restride._exchange.dlpack_names import decode_dtype, unknown_device_error
 
+cdef dict plain_dtypes = {}  # by code and bits, of which DLPack has a few dozen pairs
+
 
 @cython.final
 cdef class ManagedTensor:
@@ -43,14 +45,22 @@ cdef int device_of(int device_type, int device_id) except -2:
     raise unknown_device_error(device_type, device_id)
 
 
+cdef tuple dtype_of(const Tensor* tensor, uint64_t flags):
+    if tensor.lanes != 1 or tensor.bits < 8:
+        return decode_dtype(tensor.code, tensor.bits, tensor.lanes, flags & FLAG_PADDED != 0)
+    cdef object key = tensor.code << 8 | tensor.bits
+    found = plain_dtypes.get(key)
+    if found is None:
+        found = plain_dtypes[key] = decode_dtype(tensor.code, tensor.bits, 1, False)
+    return found
+
+
 cdef NDBuffer wrap_tensor(const Tensor* tensor, uint64_t flags, object owner):
     cdef Draft draft
     cdef StridedLayout layout
     cdef int axis
     device = device_of(tensor.device_type, tensor.device_id)
-    dtype, itemsize = <tuple>decode_dtype(
-        tensor.code, tensor.bits, tensor.lanes, flags & FLAG_PADDED != 0
-    )
+    dtype, itemsize = dtype_of(tensor, flags)
     if not 0 <= tensor.ndim <= MAX_RANK:
         raise BufferError(f"the tensor has {tensor.ndim} axes: the most is {<int>MAX_RANK}")
     if tensor.ndim and tensor.shape == NULL:

@@ -140,6 +140,8 @@ cdef object refusal(object array, str name, object error):
     if isinstance(error, (BufferError, MemoryError)):
         return error
     reason = str(error).partition("\n")[0]
+    if jax_arrays.is_deleted(array):
+        reason = "it has been deleted or donated"
     refused = BufferError(f"{name} ({type(array).__name__}) cannot be viewed: {reason}")
     refused.__cause__ = error
     return refused

@@ -1,5 +1,5 @@
 # cython: auto_pickle=False
-"""Where a buffer's memory comes from: device names, allocation, and NumPy arrays."""
+"""Where a buffer's memory comes from: device names, allocation, raw pointers and NumPy arrays."""
 
 cimport cython
 from cpython.buffer cimport (
@@ -11,10 +11,11 @@ from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.limits cimport INT_MAX
-from libc.stdint cimport intptr_t
+from libc.stdint cimport UINTPTR_MAX, intptr_t
 
-from restride._arguments cimport as_tuple, shown
-from restride._geometry cimport append, begin, byte_strides, span_in_bytes
+from restride._arguments cimport as_tuple, read_unsigned, shown
+from restride._dlpack_abi cimport KIND_CPU, KIND_CUDA, KIND_MANAGED, KIND_PINNED
+from restride._geometry cimport alignment_of, append, begin, byte_strides, describe, span_in_bytes
 from restride._transforms cimport check_rank
 from restride._view cimport HOST
 
@@ -91,6 +92,47 @@ cdef object allocate(
     address[0] = <uintptr_t>interface_in(capsule).data + HOST_ALIGNMENT - 1
     address[0] -= address[0] % HOST_ALIGNMENT
     return owner
+
+
+cdef int kind_from(object resource, int device) except -1:
+    if getattr(resource, "is_managed", False):
+        return KIND_CPU if device == HOST else KIND_MANAGED
+    if device != HOST:
+        return KIND_CUDA
+    return KIND_PINNED if getattr(resource, "is_device_accessible", False) else KIND_CPU
+
+
+cdef uintptr_t read_pointer(object value, const Geometry* layout) except? 0:
+    address = read_unsigned(value, "data_ptr")
+    if address > UINTPTR_MAX:
+        raise OverflowError(f"data_ptr {hex(address)} is beyond this machine's address space")
+    if address == 0 and layout.volume:
+        raise ValueError(f"data_ptr is null, but {describe(layout)} has elements")
+    return <uintptr_t>address
+
+
+cdef tuple memory_range(const Geometry* layout, object address):
+    # The address is a Python int, so nothing here or in the callers can wrap round.
+    before = -layout.min_offset * layout.itemsize
+    return address - <object>before, span_in_bytes(layout), before
+
+
+cdef int check_within(
+    const Geometry* outer, object outer_address, const Geometry* layout, object address
+) except -1:
+    start, available, _ = memory_range(outer, outer_address)
+    lowest, span, _ = memory_range(layout, address)
+    if not start <= lowest <= start + available - span:
+        raise ValueError(
+            f"{describe(layout)} is out of bounds: it takes {span} bytes from byte "
+            f"{shown(lowest - start)} of a buffer that spans {available}"
+        )
+    if address % alignment_of(layout.itemsize):
+        raise ValueError(
+            f"the address {hex(address)} is not aligned to {alignment_of(layout.itemsize)} bytes: "
+            "change offset_in_bytes, or pass check_bounds=False"
+        )
+    return 0
 
 
 cdef inline const ArrayInterface* interface_in(object capsule) except NULL:

@@ -49,7 +49,6 @@ _NAMES = {
 _CODES = {name: key for key, name in _NAMES.items()}
 
 
-@lru_cache(maxsize=256)
 def decode_dtype(code: int, bits: int, lanes: int, padded: bool) -> tuple[DType, int]:
     """The dtype and its itemsize. A vector of lanes is one opaque element, such as "float32_x4"."""
     name = _NAMES.get((code, bits))

@@ -1,8 +1,6 @@
 """The buffer protocol, `__array_interface__` and `__cuda_array_interface__`, in and out."""
 
 import operator
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +13,8 @@ from restride._layout import StridedLayout
 
 if TYPE_CHECKING:
     from restride._buffer import NDBuffer
+
+_BAD_ENTRY = AttributeError, LookupError, OverflowError, ValueError
 
 
 class Memory(NamedTuple):
@@ -48,7 +48,7 @@ def view_scalar(scalar: np.generic) -> NDArray[Any]:
 
 
 def describe_host(array: Any, interface: Any) -> Memory:
-    with _reading(array, "__array_interface__"):
+    try:
         layout, dtype = _read_elements(interface)
         data = interface.get("data")
         if isinstance(data, tuple):
@@ -62,17 +62,21 @@ def describe_host(array: Any, interface: Any) -> Memory:
             raise ValueError(f"it takes {span} bytes from byte {start} of {block.size}")
         address = block.__array_interface__["data"][0] + offset
         return Memory(layout, dtype, block, address, not block.flags.writeable)
+    except _BAD_ENTRY as error:
+        raise _malformed(array, "__array_interface__", error) from error
 
 
 def describe_device(array: object, interface: Any) -> Memory:
     from restride._cuda import pointers
 
-    with _reading(array, "__cuda_array_interface__"):
+    try:
         layout, dtype = _read_elements(interface)
         address, readonly = _read_pointer(interface["data"], layout)
         stream = interface.get("stream")
         if stream is not None and not 0 < operator.index(stream) < 2**64:
             raise ValueError(f"its stream is {stream}, but must be None, 1, 2 or a handle")
+    except _BAD_ENTRY as error:
+        raise _malformed(array, "__cuda_array_interface__", error) from error
     kind, device_id = pointers.locate(address if layout.volume else 0)
     # Numba names no stream for work on the default one, so "none" cannot be taken for "finished".
     return Memory(layout, dtype, array, address, readonly, kind, device_id, int(stream or 0))
@@ -89,15 +93,9 @@ def interface_with_stream(array: Any) -> Any:
         return None  # DLPack may still serve.
 
 
-@contextmanager
-def _reading(array: object, protocol: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, LookupError, OverflowError, ValueError) as error:
-        reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise BufferError(
-            f"cannot use the {protocol} of this {type(array).__name__}: {reason}"
-        ) from error
+def _malformed(array: object, protocol: str, error: Exception) -> BufferError:
+    reason = f"it has no {error}" if isinstance(error, KeyError) else error
+    return BufferError(f"cannot use the {protocol} of this {type(array).__name__}: {reason}")
 
 
 def _read_elements(interface: Any) -> tuple[StridedLayout, np.dtype[Any]]:
