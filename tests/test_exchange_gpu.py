@@ -321,6 +321,8 @@ def test_exchange_during_graph_capture(cp, torch):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = work()
+        with pytest.raises(ValueError, match="capturing"):
+            rs.copy(earlier.array, src)
     src.copy_(torch.arange(src.numel()).reshape(SHAPE))
     earlier.write(9)
     torch.cuda.synchronize()
@@ -328,6 +330,36 @@ def test_exchange_during_graph_capture(cp, torch):
     assert torch.equal(dst, src.T)
     assert torch.equal(result, src)
     assert (both == 9).all()
+
+
+@pytest.mark.parametrize("name", PRODUCERS)
+def test_any_device_array_reaches_the_host_without_a_stream(framework, name):
+    block, layout = cases.random_block("int16"), cases.LAYOUTS["dense"]
+    array, host = framework(name).produce(block, layout), np.zeros(layout.shape, "int16", "F")
+    rs.copy(host, array)
+    assert np.array_equal(host, layout.view(block))
+    assert np.array_equal(rs.from_dlpack(rs.asbuffer(array), device="cpu"), host)
+
+
+def test_a_host_buffer_is_exported_to_the_device_on_request(cp):
+    capsule = rs.asbuffer(b"abc")[::-1].__dlpack__(dl_device=(2, 0), max_version=(1, 0), stream=1)
+    assert dl.contents_of(capsule).flags == 2
+    assert cp.asarray(rs.asbuffer(capsule)).get().tobytes() == b"cba"
+
+
+@pytest.mark.parametrize("read", [np.asarray, np.from_dlpack, rs.NDBuffer.as_numpy])
+def test_the_host_waits_for_an_unfinished_download(read):
+    from cuda.core import Device, LegacyPinnedMemoryResource
+
+    Device(0).set_current()
+    src = Side("buffer")
+    pinned = rs.NDBuffer.empty(SHAPE, "i4", "cpu", memory_resource=LegacyPinnedMemoryResource())
+    for value, is_real in ROUNDS:
+        src.stall(is_real)
+        src.write(value)
+        pinned.copy_(src.array, stream=src.stream, blocking=False)
+        assert not (is_real and src.stream.done)
+        assert set(read(pinned).flat) == {value}
 
 
 def test_torch_traps_on_the_device(torch):

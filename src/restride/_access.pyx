@@ -55,6 +55,10 @@ cdef class Access:
 
     def __enter__(self):
         cdef NDBuffer buffer
+        cdef Mark producer
+        if self.device != HOST:
+            for producer in self.producers:
+                producer.share_capture(self.device, self.stream)
         for buffer in self.writes + self.reads:
             buffer.await_writes(self.device, self.stream)
         return self

@@ -37,6 +37,11 @@ def copy(dst, src, *, stream=None, blocking=None):
 
     dtype = read_pair(target, source, &dst_view, &src_view)
     device = working_device(&dst_view, &src_view)
+    if device != HOST:
+        if dst_stream is not None:
+            dst_stream.share_capture(device, stream)
+        if src_stream is not None:
+            src_stream.share_capture(device, stream)
     if isinstance(target, NDBuffer):
         (<NDBuffer>target).await_writes(device, stream)
     if isinstance(source, NDBuffer):

@@ -12,6 +12,7 @@ cdef class Mark:
     cdef void* event  # stands in for a stream that cannot be used later
     cdef uint64_t capture  # the graph capture in which the event was recorded, or 0
 
+    cdef int share_capture(self, int device, object stream) except -1
     cdef int precede(self, int device, object stream) except -1
     cdef int follow(self, int device, object stream) except -1
     cdef int wait(self) except -1

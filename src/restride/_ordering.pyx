@@ -2,7 +2,8 @@
 """Orders CUDA streams after one another with events, without blocking the host.
 
 Two streams are ordered only if both are in the same graph capture, or neither is in any. An event
-that crossed that border would end the capture with an error.
+that crossed that border would end the capture with an error, unless the stream that it brings in
+is joined back, as after `Mark.share_capture`.
 """
 
 cimport cython
@@ -116,6 +117,10 @@ cdef int order(int first_device, uintptr_t first, int then_device, uintptr_t the
     capture = capture_of(first_device, first)
     if capture == UINT64_MAX or capture != capture_of(then_device, then):
         return 0
+    return link(first_device, first, then_device, then)
+
+
+cdef int link(int first_device, uintptr_t first, int then_device, uintptr_t then) except -1:
     event = record(first_device, first)
     try:
         return hold_back(then_device, then, event)
@@ -165,6 +170,25 @@ cdef class Mark:
     def __dealloc__(self):
         if self.event != NULL:
             destroy_event(self.event)
+
+    cdef int share_capture(self, int device, object stream) except -1:
+        """Brings `stream` into any capture that the marked stream is in. `follow` must come later.
+
+        Otherwise work on it would run now, and be missing from the graph.
+        """
+        if stream is self.stream or self.handle == LEGACY_STREAM:
+            return 0
+        handle = protocol_handle(stream)
+        if handle == self.handle or not capture_of(self.device, self.handle):
+            return 0
+        if handle == LEGACY_STREAM:
+            raise ValueError(
+                "an array's stream is capturing a CUDA graph, which work on the default stream "
+                "cannot join: pass the capturing stream as stream="
+            )
+        if not capture_of(device, handle):
+            link(self.device, self.handle, device, handle)
+        return 0
 
     cdef int precede(self, int device, object stream) except -1:
         """Makes later work on `stream` wait for the marked work."""
