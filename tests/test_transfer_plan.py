@@ -53,7 +53,7 @@ def test_a_terabyte_needs_no_more_staging_than_a_gigabyte():
     for side in (1 << 14, 1 << 19):
         problem = Problem(4, (Axis(side, 4 * side, 4), Axis(side, 4, 4 * side)))
         assert plan_transfer(problem, True, False, tuning).chunk_bytes == tuning.max_chunk_bytes
-    assert staging.MAX_LARGE_BYTES + staging.MAX_SHORT_BYTES <= 256 << 20
+    assert sum(staging.RING_BYTES) <= 256 << 20
 
 
 def test_explain_lists_the_steps_of_a_transfer():
@@ -63,7 +63,7 @@ def test_explain_lists_the_steps_of_a_transfer():
     assert [step.place for step in up.steps] == ["cpu", "cuda:0", "cuda:0"]
     assert [step.kernel for step in up.steps[1:]] == ["upload", "box"]
     assert [step.kernel for step in down.steps[:2]] == ["box", "download"]
-    assert "8 chunks" in str(up)
+    assert "4 chunks" in str(up)
 
 
 def test_the_transfer_tests_pass_on_a_simulated_driver():

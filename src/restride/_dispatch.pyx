@@ -86,7 +86,7 @@ cdef int dispatch_host(const Copy* copy, list steps) except -1:
     cdef int64_t items = count_items(shape), nbytes = items * shape.itemsize
     cdef char* dst = <char*>copy.dst
     cdef const char* src = <const char*>copy.src
-    if items < loop_items and nbytes < loop_bytes:
+    if items < loop_items and nbytes < loop_bytes and not shape.skips_cache:
         if steps is not None:
             note(steps, "loop" if shape.rank else "memcpy", shape, None)
         elif nbytes <= MAX_BYTES_WITH_GIL:
@@ -100,7 +100,7 @@ cdef int dispatch_host(const Copy* copy, list steps) except -1:
     cdef bytes key = to_key(shape)
     cdef HostProgram program = cache.programs.get(key)
     if program is None:
-        tuning = cache.tuning._replace(stream_bytes=0) if shape.is_part else cache.tuning
+        tuning = cache.tuning._replace(stream_bytes=0) if shape.skips_cache else cache.tuning
         plan = plan_host(to_problem(shape), tuning)
         program = cache.keep(key, HostProgram(plan, tuning.instruction_set))
     if steps is None:

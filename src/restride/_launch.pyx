@@ -15,7 +15,7 @@ cdef enum:
     IS_MANAGED = 8
     RANGE_START = 11
     RANGE_SIZE = 12
-    HOST_MEMORY = 1
+    POOL = 17
 
 
 cpdef uintptr_t stream_handle(stream) except? 0:
@@ -103,15 +103,18 @@ cdef class Queue:
         cdef unsigned memory_type = 0, is_managed = 0
         cdef unsigned long long start = 0
         cdef size_t size = 0
-        cdef int names[4]
-        cdef void* values[4]
-        names[:] = [MEMORY_TYPE, IS_MANAGED, RANGE_START, RANGE_SIZE]
-        values[:] = [<void*>&memory_type, <void*>&is_managed, <void*>&start, <void*>&size]
+        cdef void* pool = NULL
+        cdef int names[5]
+        cdef void* values[5]
+        names[:] = [MEMORY_TYPE, IS_MANAGED, RANGE_START, RANGE_SIZE, POOL]
+        values[:] = [
+            <void*>&memory_type, <void*>&is_managed, <void*>&start, <void*>&size, <void*>&pool
+        ]
         cdef bint pushed = enter(self.context)
-        leave(pushed, cu.cuPointerGetAttributes(4, names, values, span.start))
-        if memory_type != HOST_MEMORY or is_managed:
+        leave(pushed, cu.cuPointerGetAttributes(5, names, values, span.start))
+        if is_managed or not (memory_type or pool):
             return PAGEABLE
-        return PINNED if span.end - start <= size else PARTLY_PINNED
+        return PINNED if pool or span.end - start <= size else PARTLY_PINNED
 
     def hold(self, value):
         """Keep `value` alive until the work queued so far is done."""

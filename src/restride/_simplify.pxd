@@ -13,7 +13,7 @@ from restride._view cimport MAX_RANK, Span, View
 cdef struct Shape:
     int64_t device
     int64_t dst_misalignment, src_misalignment
-    int64_t is_part  # of a copy too large for the cache
+    int64_t skips_cache  # whatever its size
     int64_t itemsize
     int64_t rank
     Loop axes[MAX_RANK]
@@ -29,7 +29,7 @@ cdef inline void simplify(const View* dst, const View* src, Copy* copy) noexcept
     copy.dst = dst.address
     copy.src = src.address
     copy.shape.device = dst.device
-    copy.shape.dst_misalignment = copy.shape.src_misalignment = copy.shape.is_part = 0
+    copy.shape.dst_misalignment = copy.shape.src_misalignment = copy.shape.skips_cache = 0
     copy.shape.itemsize = dst.itemsize
     copy.shape.rank = 0
     cdef int a

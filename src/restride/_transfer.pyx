@@ -23,7 +23,7 @@ from restride._plan.explanation import Step
 
 cdef enum:
     DOWNLOADS_IN_FLIGHT = 3
-    # From this size on, what the host writes would leave the cache before it is used.
+    # From this size on, a download would leave the cache before it is used.
     UNCACHED_BYTES = 32 << 20
 
 cdef object tuning = None, plan_transfer, staging
@@ -83,7 +83,7 @@ cdef int transfer(const Copy* copy, int src_device, Job job) except -1:
     cdef bint is_short = nbytes <= short_bytes
     pipeline.in_place = unstaged and (is_pinned or not is_short) and is_block(&crossing, &block)
     pipeline.permutes_on_host = is_short and not pipeline.in_place
-    pipeline.is_large = nbytes >= UNCACHED_BYTES
+    pipeline.skips_cache = not is_short if is_upload else nbytes >= UNCACHED_BYTES
     pipeline.chunk_bytes = nbytes
     if is_pinned and is_upload and job.blocking and not pipeline.in_place and job.steps is None:
         job.queue.wait()  # the stream may yet write the source, which packing reads at once
@@ -122,7 +122,8 @@ cdef class Pipeline:
     cdef object plan
     cdef int device
     cdef int64_t chunk_bytes
-    cdef bint is_upload, is_large
+    cdef bint is_upload
+    cdef bint skips_cache  # the host's writes will not be read from there
     cdef bint in_place  # the bus reads or writes the host's array itself
     cdef bint permutes_on_host  # blocks are in the order of the GPU's array, not the host's
     cdef object host_ring, device_ring, device_slot
@@ -210,7 +211,7 @@ cdef class Pipeline:
             simplify(array, &placed, copy)
         else:
             simplify(&placed, array, copy)
-        copy.shape.is_part = self.is_large and array.device == HOST
+        copy.shape.skips_cache = self.skips_cache and array.device == HOST
 
     cdef int cross(self, uintptr_t dst, uintptr_t src, int64_t size) except -1:
         return cross_bus(dst, src, size, self.is_upload, self.device, self.plan, self.job)

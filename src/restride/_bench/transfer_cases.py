@@ -47,17 +47,17 @@ def transfer_cases() -> list[TransferCase]:
         label = f"{size >> 20}M" if size >= 1 << 20 else f"{size >> 10}K"
         side = int((size // 4) ** 0.5)
         cases += [
-            TransferCase(f"dense-{label}", "float32", (side, side)),
-            TransferCase(f"transposed-{label}", "float32", (side, side), transposed=True),
-            TransferCase(f"pitched-{label}", "float32", (size // 800, 256), np.s_[:, :200]),
-            TransferCase(f"pinned-{label}", "float32", (side, side), pinned=True),
+            TransferCase(f"dense-{label}", "int32", (side, side)),
+            TransferCase(f"transposed-{label}", "int32", (side, side), transposed=True),
+            TransferCase(f"pitched-{label}", "int32", (size // 800, 256), np.s_[:, :200]),
+            TransferCase(f"pinned-{label}", "int32", (side, side), pinned=True),
         ]
     return [
         *cases,
-        TransferCase("pinned-transposed-256M", "float32", (8192, 8192), ..., True, pinned=True),
-        TransferCase("every-other-256M", "float32", (8192, 16384), np.s_[:, ::2]),
+        TransferCase("pinned-transposed-256M", "int32", (8192, 8192), ..., True, pinned=True),
+        TransferCase("every-other-256M", "int32", (8192, 16384), np.s_[:, ::2]),
         TransferCase("bytes-transposed-40M", "uint8", (5120, 16384), np.s_[:, :8192], True),
-        TransferCase("one-column-1M", "float32", (327680, 256), np.s_[:, :1]),
+        TransferCase("one-column-1M", "int32", (327680, 256), np.s_[:, :1]),
     ]
 
 

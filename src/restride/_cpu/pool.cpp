@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
@@ -15,8 +16,14 @@
 namespace restride {
 namespace {
 
-// The last helper is usually about to finish, and waking from a sleep takes longer than that.
-constexpr int kYieldsBeforeSleep = 200;
+// Waking from a sleep takes about this long, so a thread first waits that long awake.
+constexpr std::chrono::microseconds kLinger{50};
+
+template <class Condition>
+void linger_until(Condition is_met) {
+  const auto deadline = std::chrono::steady_clock::now() + kLinger;
+  while (!is_met() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+}
 
 struct Job {
   const std::function<void()>& work;
@@ -32,14 +39,15 @@ class Pool {
       const std::lock_guard lock(mutex_);
       grow_to(helpers);
       open_jobs_.push_back(&job);
+      has_open_jobs_ = true;
     }
-    for (int i = 0; i < helpers; ++i) job_opened_.notify_one();
+    wake(helpers);
     work();
     {
       const std::lock_guard lock(mutex_);
       close(job);
     }
-    for (int i = 0; i < kYieldsBeforeSleep && job.active != 0; ++i) std::this_thread::yield();
+    linger_until([&] { return job.active == 0; });
     std::unique_lock lock(mutex_);
     helper_left_.wait(lock, [&] { return job.active == 0; });
   }
@@ -55,6 +63,12 @@ class Pool {
 
   void close(Job& job) {
     open_jobs_.erase(std::remove(open_jobs_.begin(), open_jobs_.end(), &job), open_jobs_.end());
+    has_open_jobs_ = !open_jobs_.empty();
+  }
+
+  // Waking a thread costs its waker microseconds, so each wakes only two, which wake the next.
+  void wake(int wanted) {
+    for (int i = 0; i < std::min(wanted, 2); ++i) job_opened_.notify_one();
   }
 
   [[noreturn]] void serve() {
@@ -63,17 +77,23 @@ class Pool {
       job_opened_.wait(lock, [&] { return !open_jobs_.empty(); });
       Job& job = *open_jobs_.front();
       ++job.active;
-      if (--job.vacancies == 0) close(job);
+      const int vacancies = --job.vacancies;
+      if (vacancies == 0) close(job);
       lock.unlock();
+      wake(vacancies);
       job.work();
       lock.lock();
       if (--job.active == 0) helper_left_.notify_all();
+      lock.unlock();
+      linger_until([&] { return has_open_jobs_.load(); });
+      lock.lock();
     }
   }
 
   std::mutex mutex_;
   std::condition_variable job_opened_, helper_left_;
   std::vector<Job*> open_jobs_;
+  std::atomic<bool> has_open_jobs_{false};
   int threads_ = 0;
 };
 

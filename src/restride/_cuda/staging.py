@@ -15,12 +15,10 @@ from restride._driver import Event
 from restride._launch import Queue
 from restride._plan.transfer import TransferTuning
 
-# With both sizes of slot, each side of a GPU stays within 256 MiB.
-MAX_LARGE_BYTES = 224 << 20
-MAX_SHORT_BYTES = 32 << 20
 # Enough to keep the bus busy. Only an upload that must not wait takes more.
-SLOTS_IN_FLIGHT = 4
-_SHORT_SLOTS_PER_BLOCK = 16
+SLOTS_IN_FLIGHT = 3
+# The bounds of the rings of short, small and large chunks: under 256 MiB for each side of a GPU.
+RING_BYTES = (16 << 20, 36 << 20, 192 << 20)
 _SLOT_ALIGNMENT = 256
 _PINNED_FOR_ALL_GPUS = 1
 _PER_THREAD_STREAM = 2
@@ -141,8 +139,9 @@ def ring_for(
 ) -> Ring:
     """The shared ring that holds such chunks, or one of the caller's own from `resource`."""
     device_id = queue.device
-    is_short = chunk_bytes <= tuning.short_bytes
-    slot_bytes = tuning.short_bytes if is_short else tuning.max_chunk_bytes
+    sizes = tuning.short_bytes, tuning.min_chunk_bytes, tuning.max_chunk_bytes
+    size_class = (chunk_bytes > sizes[0]) + (chunk_bytes > sizes[1])
+    slot_bytes = sizes[size_class]
     if resource is None and (ring := _rings.get((device_id, on_host, slot_bytes))):
         return ring
 
@@ -154,15 +153,15 @@ def ring_for(
                 return memory.allocate_on_host(size, None, resource)
             return memory.allocate(size, device_id, queue.stream, resource)
 
-        return Ring(place, chunk_bytes, 1, MAX_LARGE_BYTES, from_resource)
+        return Ring(place, chunk_bytes, 1, sum(RING_BYTES), from_resource)
 
     def from_driver(size: int) -> tuple[object, int]:
         block = _DriverBlock(size, device_id, on_host)
         return block, block.address
 
-    per_block = _SHORT_SLOTS_PER_BLOCK if is_short else SLOTS_IN_FLIGHT if on_host else 1
-    max_bytes = MAX_SHORT_BYTES if is_short else MAX_LARGE_BYTES
-    ring = Ring(place, slot_bytes, per_block, max_bytes, from_driver)
+    ring = Ring(
+        place, slot_bytes, SLOTS_IN_FLIGHT if on_host else 1, RING_BYTES[size_class], from_driver
+    )
     return _rings.setdefault((device_id, on_host, slot_bytes), ring)
 
 

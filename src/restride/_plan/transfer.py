@@ -19,12 +19,13 @@ class TransferTuning(NamedTuple):
 
     short_bytes: int = 128 << 10
     """Up to here a transfer is one chunk, needs no plan, and is permuted on the host."""
-    unstaged_bytes: int = 1 << 20
+    unstaged_bytes: int = 3 << 20
     """Up to here the driver moves dense pageable memory as fast as staging would."""
-    min_chunk_bytes: int = 512 << 10
-    max_chunk_bytes: int = 8 << 20
-    min_chunks: int = 4
-    """Fewer would leave the host and the bus waiting for each other."""
+    min_chunk_bytes: int = 2 << 20
+    """Waking the threads would take longer than packing a smaller one."""
+    max_chunk_bytes: int = 16 << 20
+    min_chunks: int = 2
+    """One would leave the host and the bus waiting for each other."""
     device_row_bytes: int = 128
     """A packed chunk takes at least this much of the GPU's fastest axes."""
 
