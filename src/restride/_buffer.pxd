@@ -3,7 +3,7 @@ from libc.stdint cimport uintptr_t
 from restride._geometry cimport Geometry
 from restride._layout cimport StridedLayout
 from restride._ordering cimport Mark
-from restride._view cimport HOST, View
+from restride._view cimport HOST, View, working_device
 
 
 cdef class NDBuffer:
@@ -35,11 +35,6 @@ cdef inline const Geometry* layout_of(NDBuffer buffer) except NULL:
     if buffer._layout is None:
         raise TypeError("this NDBuffer was never initialised: use NDBuffer.empty or a from_ method")
     return &buffer._layout.geometry
-
-
-# Where a copy runs.
-cdef inline int working_device(const View* dst, const View* src) noexcept:
-    return src.device if dst.device == HOST else dst.device
 
 
 # The device on which a copy may still be writing when its call returns, or HOST for none.

@@ -3,10 +3,10 @@
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uintptr_t
 
-from restride._buffer cimport NDBuffer, unfinished_on, working_device
+from restride._buffer cimport NDBuffer, unfinished_on
 from restride._engine cimport copy_views, explain_views
 from restride._import cimport adopt, producer_stream
-from restride._view cimport HOST, View
+from restride._view cimport HOST, View, working_device
 
 from restride._dtypes import object_dtype_error, same_dtype
 

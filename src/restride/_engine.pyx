@@ -10,7 +10,7 @@ from restride._simplify cimport (
     simplify, spans_meet,
 )
 from restride._transfer cimport Job, transfer
-from restride._view cimport HOST, Span, View
+from restride._view cimport HOST, Span, View, working_device
 
 from restride import _overlap, _records
 from restride._plan.explanation import Explanation
@@ -27,6 +27,8 @@ cdef int copy_views(
     cdef Copy copy
     ranges = partial_ranges(dtype, dst_owner)
     cdef bint has_work = prepare(dst, src, &copy), on_host = dst.device == src.device == HOST
+    if host_resource is not None or device_resource is not None:
+        check_resources(host_resource, device_resource, working_device(dst, src))
     if on_host and has_work and ranges is None and logger is None and not spans_meet(&copy):
         return dispatch(&copy, None, None)
 
@@ -34,7 +36,7 @@ cdef int copy_views(
     job.blocking = dst.device != src.device if blocking is None else blocking
     job.host_resource, job.device_resource, job.logger = host_resource, device_resource, logger
     if not on_host:
-        job.queue = open_queue(dst.device, src.device, stream, job.blocking)
+        job.queue = open_queue(dst, src, stream, job.blocking)
     if logger is not None:
         logger.debug("%s", describe(dst, src, &copy if has_work else NULL, ranges, job.blocking))
     try:
@@ -51,9 +53,20 @@ cdef int copy_views(
     return 0
 
 
-cdef Queue open_queue(int dst_device, int src_device, stream, bint blocking):
-    cdef Queue queue = Queue(src_device if dst_device == HOST else dst_device, stream)
-    if (blocking or dst_device != src_device) and queue.is_capturing():
+# Even a copy that needs no scratch does this, so that a mistake does not wait for a larger array.
+cdef int check_resources(host_resource, device_resource, int device) except -1:
+    from restride._cuda import memory
+
+    if host_resource is not None:
+        memory.check_serves_host(host_resource)
+    if device_resource is not None and device != HOST:
+        memory.check_serves_device(device_resource, device)
+    return 0
+
+
+cdef Queue open_queue(const View* dst, const View* src, stream, bint blocking):
+    cdef Queue queue = Queue(working_device(dst, src), stream)
+    if (blocking or dst.device != src.device) and queue.is_capturing():
         raise ValueError(
             "the stream is being captured, and a graph can hold only copies within one GPU that "
             "are not blocking: make this copy before or after the capture"

@@ -17,3 +17,8 @@ cdef struct View:
 
 cdef struct Span:
     uintptr_t start, end
+
+
+# Where a copy runs.
+cdef inline int working_device(const View* dst, const View* src) noexcept:
+    return src.device if dst.device == HOST else dst.device

@@ -24,8 +24,7 @@ def allocate(size: int, device_id: int, stream: object, resource: Any) -> tuple[
     driver.require()
     queue = Queue(device_id, stream)
     if resource is not None:
-        _check_is_resource(resource)
-        _check_serves_device(resource, device_id)
+        check_serves_device(resource, device_id)
     _holds.release_finished()
     with driver.on_device(device_id):
         stream = _core_stream(device_id, stream)
@@ -43,12 +42,7 @@ def allocate(size: int, device_id: int, stream: object, resource: Any) -> tuple[
 
 def allocate_on_host(size: int, stream: object, resource: Any) -> tuple[object, int]:
     """A block that is usable in the order of `stream` or, if that is None, at once."""
-    _check_is_resource(resource)
-    if not getattr(resource, "is_host_accessible", True):
-        raise ValueError(
-            f"the host cannot access memory from {resource!r}: "
-            "use a host or pinned memory resource, or a CUDA device_id"
-        )
+    check_serves_host(resource)
     if not getattr(resource, "is_device_accessible", False):
         return _ask(resource, size, stream, "the host")
 
@@ -73,7 +67,17 @@ def _check_is_resource(resource: Any) -> None:
         )
 
 
-def _check_serves_device(resource: Any, device_id: int) -> None:
+def check_serves_host(resource: Any) -> None:
+    _check_is_resource(resource)
+    if not getattr(resource, "is_host_accessible", True):
+        raise ValueError(
+            f"the host cannot access memory from {resource!r}: "
+            "use a host or pinned memory resource, or a CUDA device_id"
+        )
+
+
+def check_serves_device(resource: Any, device_id: int) -> None:
+    _check_is_resource(resource)
     if getattr(resource, "is_managed", False):
         return
     if not getattr(resource, "is_device_accessible", True) or getattr(
