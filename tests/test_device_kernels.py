@@ -13,7 +13,6 @@ from device_cases import ALL_FEATURES, features, random_device_pair, small_scale
 import restride as rs
 from restride import _dispatch
 from restride._cuda import source
-from restride._jit.compiler import compile_cubin
 from restride._plan.axes import Axis, Problem
 from restride._plan.device import DeviceTuning, plan_device
 
@@ -99,13 +98,17 @@ def test_kernel_phases_match_numpy_on_the_host(tmp_path, rounds):
     assert set().union(*(features(plan) for *_, plan in cases)) == ALL_FEATURES
 
 
+def compile_plan(plan, **target):
+    return rs.jit.compile(source.program(plan), include_dirs=[source.INCLUDE_DIR], **target).code
+
+
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
 def test_every_feature_compiles(architecture):
     missing = set(ALL_FEATURES)
     for *_, plan in generate(np.random.default_rng(11), 700):
         if missing & features(plan):
             missing -= features(plan)
-            cubin = compile_cubin(source.program(plan), architecture, source.INCLUDE_DIR)
+            cubin = compile_plan(plan, arch=architecture)
             assert cubin.startswith(b"\x7fELF")
             assert source.entry_name(plan).encode() in cubin
     assert not missing
@@ -120,15 +123,7 @@ def transpose_plan(rows, columns, itemsize=4):
     ("architecture", "is_async"), [("compute_75", False), ("compute_80", True)]
 )
 def test_async_loads_start_at_sm_80(architecture, is_async):
-    # cuda.core gives PTX only where there is a driver.
-    from cuda.bindings import nvrtc
-
-    text = source.program(transpose_plan(1024, 1024)).encode()
-    options = [f"-arch={architecture}", "-std=c++17", f"-I{source.INCLUDE_DIR}"]
-    _, program = nvrtc.nvrtcCreateProgram(text, b"copy.cu", 0, [], [])
-    assert nvrtc.nvrtcCompileProgram(program, 3, [option.encode() for option in options]) == (0,)
-    ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
-    nvrtc.nvrtcGetPTX(program, ptx)
+    ptx = compile_plan(transpose_plan(1024, 1024), arch=architecture, output="ptx")
     assert (b"cp.async" in ptx) == is_async
 
 

@@ -11,6 +11,7 @@ import restride
 from restride._bench.command import run_bench
 from restride._bench.errors import DeviceError, UsageError
 from restride._bench.machine import describe_installation
+from restride._jit import cache
 
 _EXIT_FAILED = 1
 _EXIT_BAD_INPUT = 2
@@ -58,10 +59,29 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     options = parser.parse_args(argv)
     if options.command == "bench":
         return 0 if run_bench(options) else _EXIT_FAILED
+    if options.command == "cache":
+        return _run_cache(options.clear)
     if options.command == "info":
         print(describe_installation())
     else:
         parser.print_help()
+    return 0
+
+
+def _run_cache(clear: bool) -> int:
+    folder = cache.directory()
+    if folder is None:
+        print("The kernel cache is off. Set RESTRIDE_CACHE_DIR to a folder to turn it on.")
+        return 0
+    if clear:
+        try:
+            cache.clear(folder)
+        except OSError as error:
+            print(f"restride: cannot clear the cache in {folder}: {error}", file=sys.stderr)
+            return _EXIT_FAILED
+    entries, size = cache.usage(folder)
+    print(f"folder   {folder}\nentries  {entries}")
+    print(f"size     {size / 2**20:.2f} MiB of at most {cache.MAX_DISK_BYTES >> 20}")
     return 0
 
 
@@ -79,6 +99,10 @@ def _build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     info = "show the version, instruction set, threads, CUDA state and cache folder"
     commands.add_parser("info", help=info, description=f"S{info[1:]}.")
+    about = "show or clear the cache of compiled GPU kernels"
+    commands.add_parser("cache", help=about, description=f"S{about[1:]}.").add_argument(
+        "--clear", action="store_true", help="remove every entry first"
+    )
     _add_bench_options(
         commands.add_parser(
             "bench",

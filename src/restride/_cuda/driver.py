@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NoReturn
 
-from restride._jit.compiler import INSTALL_HINT
+INSTALL_HINT = (
+    "install restride with the extra cu13, or cu12 if nvidia-smi shows CUDA 12, "
+    'as in pip install ".[cu13]"'
+)
 
 # Asking for one version of each function fixes its signature, whatever the driver.
 _FUNCTION_VERSION = 12000

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from restride._cuda import driver, source
-from restride._jit.compiler import compile_cubin
+from restride._jit.compiler import compile
 from restride._launch import Launch
 from restride._plan.device import DevicePlan
 
@@ -17,5 +17,5 @@ def load(plan: DevicePlan, device_id: int) -> Launch:
 def _kernel(program: str, name: str, architecture: str) -> object:
     from cuda.core import ObjectCode
 
-    cubin = compile_cubin(program, architecture, source.INCLUDE_DIR)
+    cubin = compile(program, arch=architecture, include_dirs=[source.INCLUDE_DIR]).code
     return ObjectCode.from_cubin(cubin).get_kernel(name)

@@ -19,7 +19,7 @@ def entry_name(plan: DevicePlan) -> str:
 
 def program(plan: DevicePlan) -> str:
     """The source of a plan's kernel. Plans that differ only in their arguments share it."""
-    return f"""#include "{plan.kernel}.cuh"
+    return f"""#include <{plan.kernel}.cuh>
 using namespace restride;
 {kernel_definition(plan)}
 extern "C" __global__ void __launch_bounds__(Kernel::kThreads) {entry_name(plan)}(

@@ -1,4 +1,4 @@
-"""Compiled code on disk. A cache that is damaged or cannot be used costs only compile time."""
+"""Compiled code in memory and on disk. A damaged or unusable cache costs only compile time."""
 
 import hashlib
 import os
@@ -8,7 +8,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-MAX_BYTES = 256 << 20
+MAX_DISK_BYTES = 256 << 20
+MAX_MEMORY_BYTES = 64 << 20
+# A folder of our own, as old files in it get deleted.
+_SUBFOLDER = "restride-kernels"
 _CHECKSUM_BYTES = 32
 
 
@@ -28,29 +31,71 @@ def directory() -> Path | None:
 
 
 def read(key: str) -> bytes | None:
+    name = _name(key)
+    content: bytes | None = _memory().get(name)
+    if content is None and (content := _read_disk(name)) is not None:
+        _memory()[name] = content
+    return content
+
+
+def write(key: str, content: bytes) -> None:
+    name = _name(key)
+    _memory()[name] = content
+    with suppress(OSError):
+        if folder := directory():
+            _disk(folder)[name] = _checksum(name, content) + content
+
+
+def usage(folder: Path) -> tuple[int, int]:
+    """The number of files on disk, and their bytes. Like `clear`, it needs no CUDA package."""
+    sizes = []
+    for parent, _, names in os.walk(folder / _SUBFOLDER):
+        for name in names:
+            with suppress(OSError):  # Another process may have evicted it.
+                sizes.append(os.path.getsize(os.path.join(parent, name)))
+    return len(sizes), sum(sizes)
+
+
+def clear(folder: Path) -> None:
+    """Remove the entries on disk, and nothing else in the folder."""
+    failures: list[OSError] = []
+    for parent, _, names in os.walk(folder / _SUBFOLDER, onerror=failures.append):
+        for name in names:
+            with suppress(FileNotFoundError):
+                os.unlink(os.path.join(parent, name))
+    for failure in failures:
+        if not isinstance(failure, FileNotFoundError):
+            raise failure
+
+
+def _read_disk(name: bytes) -> bytes | None:
     with suppress(KeyError, OSError):
         if folder := directory():
-            entry: bytes = _open(folder)[key]
-            code = entry[_CHECKSUM_BYTES:]
+            entry: bytes = _disk(folder)[name]
+            content = entry[_CHECKSUM_BYTES:]
             # The driver trusts what it loads, so a truncated entry could crash it.
-            if entry[:_CHECKSUM_BYTES] == _checksum(key, code):
-                return code
+            if entry[:_CHECKSUM_BYTES] == _checksum(name, content):
+                return content
     return None
 
 
-def write(key: str, code: bytes) -> None:
-    with suppress(OSError):
-        if folder := directory():
-            _open(folder)[key] = _checksum(key, code) + code
+def _name(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()
 
 
-def _checksum(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+def _checksum(name: bytes, content: bytes) -> bytes:
+    return hashlib.sha256(name + content).digest()
 
 
 @lru_cache(maxsize=1)
-def _open(folder: Path) -> Any:
+def _memory() -> Any:
+    from cuda.core.utils import InMemoryProgramCache
+
+    return InMemoryProgramCache(max_size_bytes=MAX_MEMORY_BYTES)
+
+
+@lru_cache(maxsize=1)
+def _disk(folder: Path) -> Any:
     from cuda.core.utils import FileStreamProgramCache
 
-    # A folder of our own, as old files in it get deleted.
-    return FileStreamProgramCache(folder / "restride-kernels", max_size_bytes=MAX_BYTES)
+    return FileStreamProgramCache(folder / _SUBFOLDER, max_size_bytes=MAX_DISK_BYTES)

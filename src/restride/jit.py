@@ -1,0 +1,6 @@
+"""Compile CUDA C++ at run time, and launch it on any arrays."""
+
+from restride._jit.compiler import Compiled, compile
+from restride._jit.nvrtc import CompileError
+
+__all__ = ["CompileError", "Compiled", "compile"]
