@@ -108,6 +108,18 @@ def test_the_header_stands_alone():
     assert "nvidia-cuda-cccl" in done.stderr
 
 
+def test_cccl_may_come_first_where_it_sees_dlpack_but_no_runtime(tmp_path):
+    (tmp_path / "dlpack").mkdir()
+    shutil.copy(torch_dlpack_header(), tmp_path / "dlpack")
+    text = """#include <cuda/std/mdspan>
+    #include <restride/dlpack.hpp>
+    auto holder = restride::to_dlpack(restride::to_device_mdspan<int, 1>(DLTensor()), 0);
+    """
+    flags = "-std=c++17", f"-I{tmp_path}", f"-I{cccl_folder()}", "-include", "dlpack/dlpack.h"
+    done = check_syntax(text, *flags)
+    assert done.returncode == 0, done.stderr[:3000]
+
+
 def cmake(*arguments, **options):
     beside_python = shutil.which("cmake", path=os.path.dirname(sys.executable))
     return run(beside_python or "cmake", *arguments, **options)

@@ -12,14 +12,10 @@ from typing import Any, NamedTuple
 import numpy
 
 from restride._buffer import NDBuffer
-from restride._dtypes import resolve_dtype
+from restride._dtypes import dtype_name, resolve_dtype
+from restride._exchange.dlpack_names import decode_dtype
 
 HEADER = "restride/detail/signature.hpp"
-
-_SIZED_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_FORMATS = "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu e2m3fn e3m2fn e2m1fn"
-_FORMAT_NAMES = dict(enumerate(_FORMATS.split(), start=7))
-_BOOL_CODE = 6
 
 
 class PassedAs(enum.IntEnum):
@@ -49,7 +45,7 @@ class Parameter(NamedTuple):
     def type_name(self) -> str:
         if self.dtype is None:
             return f"{self.size}-byte struct" if self.size else "void"
-        return self.dtype if self.lanes == 1 else f"{self.dtype}x{self.lanes}"
+        return self.dtype if self.lanes == 1 else f"{self.dtype}_x{self.lanes}"
 
 
 def signature_expression(kernel_name: str) -> str:
@@ -69,15 +65,16 @@ def parse_signature(mangled_name: str) -> tuple[Parameter, ...]:
 
 
 def _name(code: int, bits: int) -> str | None:
-    if code == _BOOL_CODE:
-        return "bool"
-    if code in _FORMAT_NAMES:
-        return f"float{bits}_{_FORMAT_NAMES[code]}"
-    return f"{_SIZED_NAMES[code]}{bits}" if bits and code in _SIZED_NAMES else None
+    try:
+        return dtype_name(decode_dtype(code, bits, 1, True)[0])
+    except BufferError:
+        return None
 
 
 def pack_array(parameter: Parameter, array: NDBuffer) -> bytes:
-    """The bytes of a `restride::view` or of a pointer. The device is the caller's to check."""
+    """The bytes of a `restride::view` or of a pointer."""
+    if array.device != "cuda":
+        raise ValueError("the array is on the CPU, but a kernel needs it on a GPU: copy it there")
     if parameter.writable and array.readonly:
         raise ValueError("the array is read-only: make the element type const, or pass a copy")
     shape, strides = _in_elements(parameter, array)
@@ -186,7 +183,7 @@ def _pack_number(dtype: numpy.dtype[Any], value: Any) -> bytes:
     is_complex = dtype.name.startswith("complex")
     if not isinstance(value, numbers.Complex if is_complex else numbers.Real):
         raise TypeError(f"expected a {'' if is_complex else 'real '}number, not {_kind(value)}")
-    number = complex(value) if is_complex else float(value)
+    number = complex(value) if is_complex else complex(value).real
     with numpy.errstate(all="ignore"):
         converted = numpy.array(number).astype(dtype)
     result = converted.item()

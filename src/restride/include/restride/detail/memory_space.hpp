@@ -2,10 +2,16 @@
 #ifndef RESTRIDE_DETAIL_MEMORY_SPACE_HPP_
 #define RESTRIDE_DETAIL_MEMORY_SPACE_HPP_
 
-// CCCL's own DLPack support switches on when it sees a dlpack.h, and then fails to compile unless
-// the CUDA runtime's headers are there too.
-#if !defined(CCCL_DISABLE_DLPACK) && !__has_include(<cuda_runtime_api.h>)
+// From 3.3, CCCL's own DLPack support switches on when it sees a dlpack.h, and <cuda/mdspan> then
+// fails to compile unless the CUDA runtime's headers are there too. The switch is read by the first
+// CCCL header. After that nobody can use <cuda/mdspan>, so there are no accessors to recognize.
+#if !defined(CCCL_DISABLE_DLPACK) && !__has_include(<cuda_runtime_api.h>) && \
+    (__has_include(<dlpack/dlpack.h>) || __has_include(<dlpack.h>))
+#if !defined(CCCL_VERSION)
 #define CCCL_DISABLE_DLPACK
+#elif CCCL_VERSION >= 3003000 && CCCL_VERSION < 3006000
+#define RESTRIDE_DETAIL_CUDA_MDSPAN_IS_BROKEN
+#endif
 #endif
 
 #include <cstddef>
@@ -13,7 +19,7 @@
 
 #include "../mdspan.hpp"
 
-#if defined(RESTRIDE_DETAIL_CUDA_MDSPAN) && defined(CCCL_VERSION) && CCCL_VERSION >= 3001000
+#if defined(RESTRIDE_DETAIL_CUDA_MDSPAN) && defined(CCCL_VERSION) && CCCL_VERSION >= 3001000 && !defined(RESTRIDE_DETAIL_CUDA_MDSPAN_IS_BROKEN)
 #include <cuda/mdspan>
 #define RESTRIDE_DETAIL_CUDA_ACCESSORS
 #endif
