@@ -114,6 +114,7 @@ def test_cccl_may_come_first_where_it_sees_dlpack_but_no_runtime(tmp_path):
     text = """#include <cuda/std/mdspan>
     #include <restride/dlpack.hpp>
     auto holder = restride::to_dlpack(restride::to_device_mdspan<int, 1>(DLTensor()), 0);
+    auto plain = restride::to_dlpack(restride::to_mdspan<const int, 1>(DLTensor()));
     """
     flags = "-std=c++17", f"-I{tmp_path}", f"-I{cccl_folder()}", "-include", "dlpack/dlpack.h"
     done = check_syntax(text, *flags)

@@ -169,10 +169,10 @@ def test_numba_versions_are_named(monkeypatch):
     with pytest.raises(ValueError, match='not cubin: compile with output="ltoir"'):
         rs.jit.compile(SOURCE, arch="sm_80").to_numba()
     monkeypatch.setattr(metadata, "version", lambda name: "0.9.1")
-    with pytest.raises(RuntimeError, match=r"numba-cuda 0\.\d+ or later, but 0\.9\.1 is installed"):
+    with pytest.raises(RuntimeError, match=r"numba-cuda 0\.30\.4 or later, but 0\.9\.1 is"):
         ltoir.to_numba()
     monkeypatch.setattr(metadata, "version", lambda name: metadata.distribution("not-" + name))
-    with pytest.raises(RuntimeError, match=r"0\.\d+ or later, which is not installed.*numba-cu13"):
+    with pytest.raises(RuntimeError, match=r"0\.30\.4 or later, which is not .*numba-cu13"):
         ltoir.to_numba()
 
 

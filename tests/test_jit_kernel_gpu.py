@@ -81,7 +81,9 @@ def gate(cp):
         def open(self):
             self.flag.value = 1
 
-    # Loading a kernel waits for the others to end.
+    # Loading or unloading a kernel waits for the others to end, so get both over with.
+    cp.cuda.Device().synchronize()
+    gc.collect()
     axpy.launch(1, 1, cp.zeros((1, 1), "f4"), 1, cp.zeros((1, 1), "f4"))
     yield (made := Gate())
     made.open()

@@ -107,13 +107,14 @@ class Kernel:
         packed = [self._pack(n, each, buffers.get(n, args[n])) for n, each in enumerate(declared)]
 
         device_id = int(work.device_id)
+        queue = Queue(device_id, work.stream)
         function = self._function(device_id)
         function.check(threads, shared)
         if 0 in blocks:
             return
         with work:
             function.launch(blocks, threads, shared, work.stream, packed)
-            Queue(device_id, work.stream).hold((function, work.reads, work.writes))
+            queue.hold((function, work.reads, work.writes))
 
     def _pack(self, position: int, parameter: Parameter, value: Any) -> bytes:
         try:

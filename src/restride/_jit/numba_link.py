@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-OLDEST_VERSION = "0.30"
+OLDEST_VERSION = "0.30.4"
 
 _INSTALL_HINT = (
     "install restride with the extra numba-cu13, or numba-cu12 if nvidia-smi shows CUDA 12"
@@ -35,4 +35,4 @@ def import_numba_cuda() -> Any:
 
 
 def _release(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)[:2]]
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]

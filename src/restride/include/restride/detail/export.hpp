@@ -19,6 +19,13 @@ struct no_device {};
 template <class Accessor, class Device>
 std::pair<int, int> device_for([[maybe_unused]] const Device& device) {
   constexpr memory_space kSpace = space_v<Accessor>;
+#ifdef RESTRIDE_DETAIL_ACCESSORS_OUT_OF_REACH
+  static_assert(
+      kSpace != memory_space::unstated || std::is_same_v<typename wrapped_accessor<Accessor>::type,
+                                                         typename Accessor::element_type>,
+      "restride: to export this accessor, include restride's header before CCCL's, or define "
+      "CCCL_DISABLE_DLPACK");
+#endif
   if constexpr (std::is_same_v<Device, no_device>) {
     static_assert(kSpace != memory_space::device,
                   "restride: a device mdspan must be given the ordinal of its GPU");

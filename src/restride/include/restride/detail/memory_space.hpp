@@ -4,13 +4,13 @@
 
 // From 3.3, CCCL's own DLPack support switches on when it sees a dlpack.h, and <cuda/mdspan> then
 // fails to compile unless the CUDA runtime's headers are there too. The switch is read by the first
-// CCCL header. After that nobody can use <cuda/mdspan>, so there are no accessors to recognize.
+// CCCL header: if that came before this one, <cuda/mdspan> has to stay out.
 #if !defined(CCCL_DISABLE_DLPACK) && !__has_include(<cuda_runtime_api.h>) && \
     (__has_include(<dlpack/dlpack.h>) || __has_include(<dlpack.h>))
 #if !defined(CCCL_VERSION)
 #define CCCL_DISABLE_DLPACK
-#elif CCCL_VERSION >= 3003000 && CCCL_VERSION < 3006000
-#define RESTRIDE_DETAIL_CUDA_MDSPAN_IS_BROKEN
+#elif CCCL_VERSION >= 3003000
+#define RESTRIDE_DETAIL_ACCESSORS_OUT_OF_REACH
 #endif
 #endif
 
@@ -19,7 +19,8 @@
 
 #include "../mdspan.hpp"
 
-#if defined(RESTRIDE_DETAIL_CUDA_MDSPAN) && defined(CCCL_VERSION) && CCCL_VERSION >= 3001000 && !defined(RESTRIDE_DETAIL_CUDA_MDSPAN_IS_BROKEN)
+#if defined(RESTRIDE_DETAIL_CUDA_MDSPAN) && defined(CCCL_VERSION) && CCCL_VERSION >= 3001000 && \
+    !defined(RESTRIDE_DETAIL_ACCESSORS_OUT_OF_REACH)
 #include <cuda/mdspan>
 #define RESTRIDE_DETAIL_CUDA_ACCESSORS
 #endif
