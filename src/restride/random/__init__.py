@@ -12,6 +12,7 @@ except ImportError as error:
 from restride.random import _mrg, _philox, _sobol, _xorwow, random_helpers  # noqa: F401
 from restride.random._api import float32x2, float32x4, float64x2, init, log_normal, log_normal2, log_normal2_double, log_normal4, log_normal_double, normal, normal2, normal2_double, normal4, normal_double, poisson, poisson4, rand, rand4, skipahead, skipahead_sequence, skipahead_subsequence, uint32x4, uniform, uniform2_double, uniform4, uniform_double
 from restride.random._compile import Compile, ComputeCapability
+from restride.random._generator import Generator
 from restride.random._states import StatesMRG32k3a, StatesPhilox4_32_10, StatesScrambledSobol32, StatesScrambledSobol64, StatesSobol32, StatesSobol64, StatesTest, StatesXORWOW
 from restride.random._tables import DirectionVectorSet, get_direction_vectors32, get_direction_vectors64, get_scramble_constants32, get_scramble_constants64, get_seeded_scramble32, get_seeded_scramble64
 

@@ -10,7 +10,7 @@ from restride.random import _api as api
 from restride.random._api import float32x4, float64x2, uint32x4
 from restride.random._elementary import exp32
 from restride.random._engines import PHILOX, implements
-from restride.random._primitives import Float, State, Vector, Word, Words, fma, jitable
+from restride.random._primitives import Float, State, Vector, Word, Words, fma, jitable, wide_product
 from restride.random._pseudo import forget_spares
 from restride.random._transforms import box_muller32, float32_of_word, float64_of_two_words
 
@@ -23,8 +23,8 @@ def block_of_words(seed: Word, subsequence: Word, block: Word) -> Words:
     c0, c1, c2, c3 = block, block >> 32, subsequence, subsequence >> 32
     k0, k1 = seed, seed >> 32
     for _ in range(10):
-        p = uint64(uint32(c0)) * uint64(0xD2511F53)
-        q = uint64(uint32(c2)) * uint64(0xCD9E8D57)
+        p = wide_product(uint32(c0), uint32(0xD2511F53))
+        q = wide_product(uint32(c2), uint32(0xCD9E8D57))
         c0, c1, c2, c3 = (q >> 32) ^ c1 ^ k0, q, (p >> 32) ^ c3 ^ k1, p
         k0, k1 = k0 + uint64(0x9E3779B9), k1 + uint64(0xBB67AE85)
     return uint32(c0), uint32(c1), uint32(c2), uint32(c3)

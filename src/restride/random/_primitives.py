@@ -153,6 +153,20 @@ def float64_from_bits(_context: Any, bits: Any) -> Any:
 
 
 @_intrinsic
+def wide_product(_context: Any, a: Any, b: Any) -> Any:
+    """The uint64 product of two uint32."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = ir.IntType(64)
+        if _on_gpu(builder):  # Left alone, the compiler multiplies all 64 bits.
+            kind = ir.FunctionType(wide, [value.type for value in values])
+            return builder.asm(kind, "mul.wide.u32 $0, $1, $2;", "=l,r,r", values, False)
+        return builder.mul(*(builder.zext(value, wide) for value in values))
+
+    return types.uint64(types.uint32, types.uint32), generate
+
+
+@_intrinsic
 def trailing_zeros(_context: Any, word: Any) -> Any:
     """The number of the lowest set bit of a uint64, which must have one."""
 

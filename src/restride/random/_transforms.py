@@ -1,9 +1,9 @@
 """Pure functions from random words to uniform and normal values."""
 
-from numba import float32, float64, int64, uint32, uint64
+from numba import float32, float64, int32, int64, uint16, uint32, uint64
 
 from restride.random._elementary import log32, log64, sincos32, sincos64
-from restride.random._primitives import Float, Word, fma, jitable, mul, sqrt
+from restride.random._primitives import Float, Word, add, bits_of, fma, jitable, mul, sqrt
 
 # cuRAND's uniforms lie in (0, 1]: the largest words round up to 1, and none gives 0.
 
@@ -40,3 +40,39 @@ def box_muller64(u: Float, v: Float) -> tuple[Float, Float]:
     radius = sqrt(mul(log64(u), -2.0))
     sine, cosine = sincos64(v)
     return mul(radius, sine), mul(radius, cosine)
+
+
+# The 16-bit floats are made as bit patterns, since neither Numba target has both types.
+
+
+@jitable
+def float16_nearest(x: Float) -> Word:
+    bits = bits_of(x)
+    size = uint32(bits & 0x7FFFFFFF)
+    if size >= 0x47800000:
+        half = uint32(0x7C00)
+    elif size < 0x38800000:
+        # Beside 0.5, a float32 has the spacing of float16's subnormals.
+        half = uint32(bits_of(add(abs(x), 0.5)) - 0x3F000000)
+    else:
+        half = uint32(uint32(size - 0x38000000 + 0xFFF + ((size >> 13) & 1)) >> 13)
+    return uint16(half | ((bits >> 16) & 0x8000))
+
+
+@jitable
+def float16_below(x: Float) -> Word:
+    """For `x` from 0 to 1."""
+    bits = bits_of(x)
+    return uint16(int32(mul(x, 2.0**24)) if bits < 0x38800000 else int32(bits - 0x38000000) >> 13)
+
+
+@jitable
+def bfloat16_nearest(x: Float) -> Word:
+    bits = bits_of(x)
+    return uint16(uint32(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)
+
+
+@jitable
+def bfloat16_below(x: Float) -> Word:
+    """For `x` from 0 to 1."""
+    return uint16(bits_of(x) >> 16)
