@@ -64,8 +64,9 @@ def _load(recipe: Recipe, device_id: int) -> Any:
         key = code_key(recipe.name, capability, _compiler_versions())
         entry = cache.read(key)
         if entry is None:
-            name, cubin = compile_cubin(recipe, capability)
-            entry = name.encode() + b"\0" + cubin
+            ptx = compile_ptx(recipe, capability)
+            name = ptx.partition(".entry")[2].partition("(")[0].strip()
+            entry = name.encode() + b"\0" + assemble(ptx, capability)
             cache.write(key, entry)
         encoded_name, _, cubin = entry.partition(b"\0")
         return ObjectCode.from_cubin(cubin).get_kernel(encoded_name.decode())
@@ -95,11 +96,9 @@ def compile_ptx(recipe: Recipe, capability: tuple[int, ...]) -> str:
     return str(ptx)
 
 
-def compile_cubin(recipe: Recipe, capability: tuple[int, ...]) -> tuple[str, bytes]:
-    """The kernel's name and machine code. A driver may be too old for the compiler's PTX."""
+def assemble(ptx: str, capability: tuple[int, ...]) -> bytes:
+    """Machine code. Left to the driver, this fails where that is older than the compiler."""
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
-    ptx = compile_ptx(recipe, capability)
-    name = ptx.partition(".entry")[2].partition("(")[0].strip()
     options = LinkerOptions(arch=f"sm_{capability[0]}{capability[1]}")
-    return name, bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code)
+    return bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code)
