@@ -193,4 +193,6 @@ def test_states_on_the_wrong_device_are_refused():
 def test_two_million_states_are_set_up_in_parallel(generator):
     many = Streams(generator, 2**21, "cuda").seed(4).draw("rand", 2)
     for first in (0, 1234567, 2**21 - 3):
-        assert same_bits(many[first : first + 3], Streams(generator, 3).seed(4, first).draw("rand", 2))
+        assert same_bits(
+            many[first : first + 3], Streams(generator, 3).seed(4, first).draw("rand", 2)
+        )

@@ -89,7 +89,10 @@ class TestMapping:
 
     @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
     def test_half_uniforms_round_down_and_so_stay_below_one(self, dtype):
-        exact, got = self.fill("uniform", (), "float32", 10**6), self.fill("uniform", (), dtype, 10**6)
+        exact, got = (
+            self.fill("uniform", (), "float32", 10**6),
+            self.fill("uniform", (), dtype, 10**6),
+        )
         next_up = (got.view(np.uint16) + 1).view(dtype)
         assert (got.astype(np.float32) <= exact).all()
         assert (next_up.astype(np.float32) > exact).all()
@@ -130,7 +133,9 @@ class TestMapping:
         generator.normal(out=np.empty((0, 3)))
         generator.uniform(out=np.empty(()))
         assert (generator.seed, generator.position) == (7, 3)
-        assert same_bits(generator.bits(out=np.empty(9, np.uint32)), philox(7, 3).draw("rand", 9)[0])
+        assert same_bits(
+            generator.bits(out=np.empty(9, np.uint32)), philox(7, 3).draw("rand", 9)[0]
+        )
 
 
 VIEWS = {
@@ -148,7 +153,9 @@ VIEWS = {
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("scratch_bytes", [64, 1000, _fill.SCRATCH_BYTES])
 @pytest.mark.parametrize("fill", SHAPES_OF_BLOCK, ids=label)
-def test_values_follow_the_logical_index_and_gaps_are_kept(fill, scratch_bytes, device, monkeypatch):
+def test_values_follow_the_logical_index_and_gaps_are_kept(
+    fill, scratch_bytes, device, monkeypatch
+):
     sampler, parameters, dtype = fill
     whole = filled(*fill, 1024)
     monkeypatch.setattr(_fill, "SCRATCH_BYTES", scratch_bytes)
@@ -299,7 +306,9 @@ def test_bad_arguments_write_nothing(sampler, parameters, dtype, start, error, m
     generator, before = Generator(1), np.ones(4, dtype)
     memory = Memory(before, device)
     with pytest.raises(error, match=message):
-        getattr(generator, sampler)(*parameters, out=memory.buffer, start=start, stream=memory.stream)
+        getattr(generator, sampler)(
+            *parameters, out=memory.buffer, start=start, stream=memory.stream
+        )
     assert same_bits(memory.read(), before)
     assert generator.position == 0
 
@@ -370,7 +379,9 @@ def test_a_fill_beyond_four_gigabytes():
     size = 2**32 + 2**20 + 5
     out = Generator(123).bits(out=cupy.zeros(size, np.uint8))
     for start in (2**31 - 50, 2**32 - 50, size - 100):
-        assert same_bits(out[start : start + 100].get(), filled("bits", (), "uint8", 100, start=start))
+        assert same_bits(
+            out[start : start + 100].get(), filled("bits", (), "uint8", 100, start=start)
+        )
 
 
 @pytest.mark.gpu

@@ -28,11 +28,12 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from restride import jit as jit
+    from restride import random as random
 else:
 
     def __getattr__(name):
         # Loaded on first use, which keeps importing restride cheap.
-        if name in {"jit"}:
+        if name in {"jit", "random"}:
             import importlib
 
             return importlib.import_module(f"{__name__}.{name}")

@@ -29,6 +29,7 @@ examples:
   restride bench --only 'matrix-*' --peers numpy,torch
   restride bench --shape 64,512,512,3 --axes 0,3,1,2 --dtype uint8
   restride bench --suite transfer --only '*-256M'
+  restride bench --suite random --only '*-float32'
   restride bench --npy volume.npy --device cuda --json results.json
 
 exit status: 0 done, 1 restride failed or gave a wrong result, 2 bad input"""
@@ -118,9 +119,10 @@ def _build_parser() -> argparse.ArgumentParser:
 def _add_bench_options(bench: argparse.ArgumentParser) -> None:
     bench.add_argument(
         "--suite",
-        choices=["copy", "transfer"],
+        choices=["copy", "transfer", "random"],
         default="copy",
-        help="copies within one device (the default), or transfers between host and GPU",
+        help="copies within one device (the default), transfers between host and GPU, or fills "
+        "with random numbers",
     )
     bench.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="where to copy (default: cpu)"

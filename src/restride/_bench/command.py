@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from restride._bench import transfer
+from restride._bench import random_contenders, random_suite, transfer
 from restride._bench.capacity import check_capacity
 from restride._bench.cases import EVERYDAY_CASES, Case, load_cases, make_case, select_cases
 from restride._bench.contenders import PEERS
@@ -23,7 +23,8 @@ from restride._bench.workloads import Workload, npy_workload, random_workloads
 def run_bench(options: Namespace) -> bool:
     """Run the benchmark, and return whether restride got every case right."""
     _check_combination(options)
-    faults = _run_transfers(options) if options.suite == "transfer" else _run_copies(options)
+    suites = {"copy": _run_copies, "transfer": _run_transfers, "random": _run_random}
+    faults = suites[options.suite](options)
     if faults:
         print(f"restride: no correct result for {', '.join(faults)}", file=sys.stderr)
     return not faults
@@ -34,6 +35,19 @@ def _run_transfers(options: Namespace) -> list[str]:
     if options.json is not None:
         _check_writable(options.json, input_path=None)
     report, faults = transfer.run_transfers(peers, options.only)
+    if options.json is not None:
+        _write_json(options.json, report)
+    return faults
+
+
+def _run_random(options: Namespace) -> list[str]:
+    known = random_contenders.PEERS[options.device]
+    # cuRAND is no Python module, so every peer is tried.
+    asked = ",".join(known) if options.peers is None else options.peers
+    peers = _choose_peers(asked, known, f"in --suite random on --device {options.device}")
+    if options.json is not None:
+        _check_writable(options.json, input_path=None)
+    report, faults = random_suite.run_fills(options.device, peers, options.only)
     if options.json is not None:
         _write_json(options.json, report)
     return faults

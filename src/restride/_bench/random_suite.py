@@ -2,8 +2,7 @@
 
 import math
 import platform
-import sys
-from argparse import Namespace
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 import restride
 from restride._bench.errors import UsageError, summarize_error
-from restride._bench.machine import available_host_bytes, describe_machine
+from restride._bench.machine import describe_machine
 from restride._bench.random_contenders import PEERS, Contender, FillCase, Restride
 from restride._bench.runner import Runner
 from restride._bench.timing import median_seconds, wall_timer
@@ -29,16 +28,18 @@ CASES = (
     FillCase("poisson-1000", "poisson", "uint32", lam=1000.0),
     FillCase("uniform-transposed", "uniform", "float32", transposed=True),
 )
-_DEFAULT_SHAPES = {"cpu": (4096, 4096), "cuda": (16384, 16384)}
-# Enough to tell a distribution's mean and spread. Checks look at this many at each end.
-_MIN_ELEMENTS = 1 << 16
+SHAPES = {"cpu": (4096, 4096), "cuda": (16384, 16384)}
+# At each end of the array. Enough to tell a distribution's mean and spread.
+_CHECKED_ELEMENTS = 1 << 16
 _LABEL_WIDTH = max(len(case.name) for case in CASES)
 
 
-def run_random_suite(options: Namespace) -> tuple[bool, dict[str, object]]:
-    """Print the table. Return whether restride got every case right, and the JSON report."""
-    cases, shape, peers = _choose_cases(options), _choose_shape(options), _choose_peers(options)
-    with Runner(options.device, []) as runner:
+def run_fills(
+    device_kind: str, peers: Sequence[str], pattern: str | None
+) -> tuple[dict[str, object], list[str]]:
+    """Print the table. Return the JSON report, and the cases that restride did not get right."""
+    cases, shape = _choose_cases(pattern), SHAPES[device_kind]
+    with Runner(device_kind, []) as runner:
         device: Any = runner.device
         try:
             ours = Restride(device)
@@ -48,7 +49,7 @@ def run_random_suite(options: Namespace) -> tuple[bool, dict[str, object]]:
         unavailable = {}
         for name in peers:
             try:
-                contenders[name] = PEERS[options.device][name](device)
+                contenders[name] = PEERS[device_kind][name](device)
             except Exception as error:
                 unavailable[name] = summarize_error(error)
 
@@ -60,17 +61,17 @@ def run_random_suite(options: Namespace) -> tuple[bool, dict[str, object]]:
                 stage = _Stage(device, case, shape, ours)
                 results = {name: stage.measure(each) for name, each in contenders.items()}
             except MemoryError:
-                raise UsageError(f"ran out of memory at {case.name}; lower --shape") from None
+                raise UsageError(
+                    f"ran out of memory at {case.name}; free some, or skip it with --only"
+                ) from None
             del stage
             rows.append({**case._asdict(), "results": results, "ratio": _ratio(results)})
             print(_row(case.name, results), flush=True)
 
     faults = [row["name"] for row in rows if row["results"]["restride"]["status"] != "ok"]
-    if faults:
-        print(f"restride: no correct result for {', '.join(faults)}", file=sys.stderr)
-    return not faults, {
+    report = {
         "suite": "random",
-        "device": options.device,
+        "device": device_kind,
         "machine": {**describe_machine(), "gpu": device.name if _is_gpu(device) else None},
         "threads": device.threads,
         "versions": {"python": platform.python_version(), "numpy": np.__version__, **versions},
@@ -78,44 +79,15 @@ def run_random_suite(options: Namespace) -> tuple[bool, dict[str, object]]:
         "shape": shape,
         "cases": rows,
     }
+    return report, faults
 
 
-def _choose_cases(options: Namespace) -> list[FillCase]:
-    for option in ("cases", "npy", "axes", "dtype"):
-        if getattr(options, option) is not None:
-            raise UsageError(f"--{option} does not go with --suite random; leave it out")
-    cases = [case for case in CASES if fnmatchcase(case.name, options.only or "*")]
+def _choose_cases(pattern: str | None) -> list[FillCase]:
+    cases = [case for case in CASES if pattern is None or fnmatchcase(case.name, pattern)]
     if not cases:
         names = ", ".join(case.name for case in CASES)
-        raise UsageError(f"no case matches {options.only!r}; the names are {names}")
+        raise UsageError(f"no case matches {pattern!r}; the names are {names}")
     return cases
-
-
-def _choose_shape(options: Namespace) -> tuple[int, ...]:
-    shape: tuple[int, ...] = options.shape or _DEFAULT_SHAPES[options.device]
-    size = math.prod(shape)
-    if len(shape) > 32 or min(shape) < 1 or not _MIN_ELEMENTS <= size < 2**48:
-        raise UsageError(
-            f"--shape {shape} does not suit --suite random; give at most 32 positive extents "
-            f"whose product is from {_MIN_ELEMENTS} to 2^48"
-        )
-    # The widest case, and a peer's temporary as large.
-    if options.device == "cpu" and 16 * size > (available_host_bytes() or math.inf):
-        raise UsageError(f"{size} elements need {16 * size >> 20} MiB of memory; lower --shape")
-    return shape
-
-
-def _choose_peers(options: Namespace) -> list[str]:
-    known = PEERS[options.device]
-    if options.peers is None:
-        return list(known)
-    names = list(dict.fromkeys(name.strip().lower() for name in options.peers.split(",")))
-    if names != ["none"] and (unknown := [name for name in names if name not in known]):
-        raise UsageError(
-            f"{unknown[0]!r} is not a peer of --suite random on --device {options.device}; "
-            f"choose among {','.join(known)}, or write none alone"
-        )
-    return [name for name in names if name in known]
 
 
 def _is_gpu(device: Any) -> bool:
@@ -172,7 +144,7 @@ class _Stage:
     def _differs_from_shards(self) -> str | None:
         """Compare both ends with small fills on the CPU."""
         view = self._out.T if self._case.transposed else self._out
-        rows = max(1, _MIN_ELEMENTS * len(view) // view.size)
+        rows = max(1, _CHECKED_ELEMENTS * len(view) // view.size)
         for first_row in (0, len(view) - rows):
             got = self._read(view[first_row : first_row + rows])
             want = np.empty_like(got)
@@ -190,7 +162,7 @@ class _Stage:
             "log_normal": (0.0, 1.0),
             "poisson": (case.lam or 0.0, case.lam or 0.0),
         }[case.sampler]
-        for end in (flat[:_MIN_ELEMENTS], flat[-_MIN_ELEMENTS:]):
+        for end in (flat[:_CHECKED_ELEMENTS], flat[-_CHECKED_ELEMENTS:]):
             values = self._read(end).astype(np.float64)
             with np.errstate(all="ignore"):
                 values = np.log(values) if case.sampler == "log_normal" else values

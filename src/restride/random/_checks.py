@@ -16,7 +16,7 @@ def integer(value: Any, name: str, highest: int) -> int:
     return number
 
 
-def pickled_fields(saved: Any, current_format: int, owner: object) -> list[Any]:
+def pickled_fields(saved: tuple[Any, ...], current_format: int, owner: object) -> list[Any]:
     """What follows the format version in a pickled state."""
     version, *fields = saved
     if version != current_format:

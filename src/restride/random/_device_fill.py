@@ -31,7 +31,9 @@ _ARGUMENT_TYPES = (*[ctypes.c_uint64] * 5, *[ctypes.c_double] * 2)
 
 
 class DeviceFiller:
-    def __init__(self, recipe: Recipe, dtype: np.dtype[Any], device_id: int, stream: object) -> None:
+    def __init__(
+        self, recipe: Recipe, dtype: np.dtype[Any], device_id: int, stream: object
+    ) -> None:
         self.block_bytes = self.alignment = recipe.block_bytes
         self._kernel = _load(recipe, device_id)
         self._dtype = dtype

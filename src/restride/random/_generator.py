@@ -156,7 +156,10 @@ class Generator:
             try:
                 self._run(filler, request, target, start)
             finally:
-                Queue(work.device_id, work.stream).hold(buffer.data)
+                # On its own stream a framework frees in order, and holding its temporaries would
+                # only let them pile up.
+                if stream is not None or buffer is out:
+                    Queue(work.device_id, work.stream).hold(buffer.data)
         return out
 
     def _fill_host(self, request: _Request, array: np.ndarray[Any, Any], start: int) -> None:
@@ -222,6 +225,7 @@ def _poisson(dtype: str, lam: float) -> _Request:
     if lam > largest_rate:
         way_out = "lower it" if largest_count == _FLOATS["float64"] else "use a wider dtype"
         raise ValueError(
-            f"lam is {lam}, but the counts fit {dtype} only up to a rate of {largest_rate}: {way_out}"
+            f"lam is {lam}, but the counts fit {dtype} only up to a rate of {largest_rate}: "
+            f"{way_out}"
         )
     return _Request(_recipes.poisson(dtype), lam, largest_count, _recipes.POISSON_INDICES)

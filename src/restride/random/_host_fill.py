@@ -82,7 +82,7 @@ class _Team:
                     self._changed.notify()
 
     def _finish(self) -> None:
-        """Wait for the helpers even through Ctrl-C: the memory that they write may then be freed."""
+        """Wait for the helpers even through Ctrl-C: what they write to may be freed next."""
         interruption = None
         while True:
             try:

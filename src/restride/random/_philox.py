@@ -10,7 +10,16 @@ from restride.random import _api as api
 from restride.random._api import float32x4, float64x2, uint32x4
 from restride.random._elementary import exp32
 from restride.random._engines import PHILOX, implements
-from restride.random._primitives import Float, State, Vector, Word, Words, fma, jitable, wide_product
+from restride.random._primitives import (
+    Float,
+    State,
+    Vector,
+    Word,
+    Words,
+    fma,
+    jitable,
+    wide_product,
+)
 from restride.random._pseudo import forget_spares
 from restride.random._transforms import box_muller32, float32_of_word, float64_of_two_words
 

@@ -113,8 +113,8 @@ def probability(count: Float, lam: Float) -> Float:
 
 # The count is the whole part of the a that solves Q(a, lam) = Phi(w), Q being the regularised upper
 # incomplete gamma function. With e = lam^(-1/2), a = lam + w / e + sum of e^n P_n(w) (Giles 2016).
-# These are P_0 to P_11 in powers of w^2, the odd ones divided by w. They come from solving the gamma
-# quantile's differential equation in powers of e, and reverting that series.
+# These are P_0 to P_11 in powers of w^2, the odd ones divided by w. They come from solving the
+# gamma quantile's differential equation in powers of e, and reverting that series.
 # fmt: off
 _P = (
     (0.3333333333333333, 0.16666666666666666),

@@ -23,7 +23,7 @@ State: TypeAlias = Any
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Inlining lets LLVM vectorise a caller's loop. Nothing here allocates, so nothing counts references.
+# Inlining lets LLVM vectorise a caller's loop. Nothing here allocates, or counts references.
 JIT_OPTIONS = {"fastmath": False, "forceinline": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 

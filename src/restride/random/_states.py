@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numba import extending, types
-from numba.core import boxing
+from numba.core import boxing, cgutils
 from numpy.typing import NDArray
 
 from restride.random import _engines
@@ -87,16 +87,13 @@ class States:
             cuda.synchronize()
 
     def _snapshot(self) -> NDArray[np.void]:
-        records: NDArray[np.void]
         if self._gpu is None:
-            records = self._records.copy()
-            return records
+            return np.array(self._records)
         cuda = numba_cuda()
         with cuda.gpus[self._gpu]:
             cuda.synchronize()  # A kernel on any stream may still be drawing.
             data = self._records.copy_to_host()
-        records = data[: self._count * self.dtype.itemsize].view(self.dtype)
-        return records
+        return np.frombuffer(data, self.dtype, self._count)
 
     def _full_device(self) -> str:
         return "cpu" if self._gpu is None else f"cuda:{self._gpu}"
@@ -160,11 +157,15 @@ class StatesType(types.Array):  # type: ignore[misc]
         super().__init__(record_type, 1, "C", name=f"states({record_type})")
 
 
+@functools.cache
+def _host_type(engine: Engine) -> StatesType:
+    return StatesType(engine.record_type)
+
+
 def _unbox_states(kind: StatesType, states: Any, c: Any) -> Any:
-    # The caller's reference to the states keeps the array alive for the call.
     records = c.pyapi.object_getattr_string(states, "_host_records")
-    value = c.builder.alloca(c.context.get_value_type(kind))
-    failed = c.builder.icmp_unsigned("==", records, records.type(None))
+    value = cgutils.alloca_once(c.builder, c.context.get_value_type(kind), zfill=True)
+    failed = cgutils.is_null(c.builder, records)
     with c.builder.if_then(c.builder.not_(failed)):
         c.builder.store(boxing.unbox_array(kind, records, c).value, value)
         c.pyapi.decref(records)
@@ -174,11 +175,6 @@ def _unbox_states(kind: StatesType, states: Any, c: Any) -> Any:
 extending.register_model(StatesType)(extending.models.ArrayModel)
 extending.typeof_impl.register(States, lambda states, _: _host_type(states._engine))
 extending.unbox(StatesType)(_unbox_states)
-
-
-@functools.cache
-def _host_type(engine: Engine) -> StatesType:
-    return StatesType(engine.record_type)
 
 
 @functools.cache
