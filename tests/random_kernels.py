@@ -1,9 +1,10 @@
-"""Runs the in-kernel API on either device, from one source."""
+"""What the tests of restride.random share: lists of samplers, and kernels that call any of them."""
 
 import functools
 import math
 import warnings
 
+import ml_dtypes  # noqa: F401  (it teaches NumPy the name bfloat16)
 import numba
 import numpy as np
 import pytest
@@ -25,9 +26,29 @@ SUPPORTED = {
     "Test": ["rand", "uniform", "uniform_double", "skipahead"],
 }
 
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+FILLS = [
+    *(("bits", (), dtype) for dtype in INTEGERS),
+    *(("uniform", (), dtype) for dtype in FLOATS),
+    *((name, (0.25, 1.5), dtype) for name in ("normal", "log_normal") for dtype in FLOATS),
+    *(("poisson", (12.5,), dtype) for dtype in INTEGERS + FLOATS),
+    ("poisson", (0.7,), "uint32"),
+    ("poisson", (1e6,), "uint32"),
+]
+
 
 def samplers_of(generator):
     return [name for name in SUPPORTED[generator] if not name.startswith("skipahead")]
+
+
+def calls(generator):
+    """Each sampler with its parameters, and Poisson at a rate for each of its methods."""
+    for sampler in samplers_of(generator):
+        if "poisson" in sampler:
+            yield from ((sampler, (lam,)) for lam in (3.5, 30.25, 1e6))
+        else:
+            yield sampler, (-0.5, 1.75) if "log_" in sampler else ()
 
 
 def states_class(generator):

@@ -8,26 +8,26 @@ from types import SimpleNamespace
 import numba
 import numpy as np
 import pytest
-from random_kernels import SUPPORTED, Streams, gpu_function, same_bits, samplers_of, states_class
+from random_kernels import (
+    FLOATS,
+    SUPPORTED,
+    Streams,
+    calls,
+    gpu_function,
+    same_bits,
+    states_class,
+    width,
+)
 
 from restride import random
 from restride.random import _cuda_support, _device_fill, _recipes
 
 CAPABILITY = (9, 0)
-FLOATS = ["float16", "bfloat16", "float32", "float64"]
 RECIPES = [
     _recipes.BITS,
     *(_recipes.continuous(name, d) for name in ("uniform", "normal", "log_normal") for d in FLOATS),
     *(_recipes.poisson(dtype) for dtype in ["uint8", "uint16", "uint32", "uint64", *FLOATS]),
 ]
-
-
-def calls(generator):
-    for sampler in samplers_of(generator):
-        if "poisson" in sampler:
-            yield from ((sampler, (lam,)) for lam in (3.5, 30.25, 1e6))
-        else:
-            yield sampler, (-0.5, 1.75) if "log_" in sampler else ()
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_ten_million_draws_equal_the_cpus(generator, fastmath, repeat):
     host = Streams(generator, 1000).seed(123, 77, 2**40 + 1)
     device = Streams(generator, 1000, "cuda", fastmath).seed(123, 77, 2**40 + 1)
     for sampler, parameters in calls(generator):
-        count = repeat // (4 if "4" in sampler else 2 if "2" in sampler else 1)
+        count = repeat // width(sampler)
         want = host.draw(sampler, count, *parameters)
         assert same_bits(device.draw(sampler, count, *parameters), want), (sampler, parameters)
     if generator != "Test":

@@ -9,21 +9,11 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-from random_kernels import DEVICES, Streams, same_bits
+from random_kernels import DEVICES, FILLS, FLOATS, INTEGERS, Streams, same_bits
 
 import restride
 from restride.random import Generator, _fill, _host_fill
 
-FLOATS = ["float16", "bfloat16", "float32", "float64"]
-INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-FILLS = [
-    *(("bits", (), dtype) for dtype in INTEGERS),
-    *(("uniform", (), dtype) for dtype in FLOATS),
-    *((name, (0.25, 1.5), dtype) for name in ("normal", "log_normal") for dtype in FLOATS),
-    *(("poisson", (12.5,), dtype) for dtype in INTEGERS + FLOATS),
-    ("poisson", (0.7,), "uint32"),
-    ("poisson", (1e6,), "uint32"),
-]
 # One of each block shape: 16, 4 or 2 elements in 16 bytes, 4 in 8 bytes, and a lone element.
 SHAPES_OF_BLOCK = [
     ("bits", (), "uint8"),
