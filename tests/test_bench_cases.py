@@ -32,7 +32,7 @@ def test_source_is_sliced_then_broadcast_then_transposed():
 def test_forward_index_then_flip_equals_the_index(text):
     case = make_case("a", "int64", [11], [text])
     base = np.arange(11)
-    slices, flipped_axes = case.forward_index()
+    slices, flipped_axes, _ = case.without_negative_steps()
 
     assert slices[0].step > 0
     np.testing.assert_array_equal(np.flip(base[slices], flipped_axes), case.view(base))

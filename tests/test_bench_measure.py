@@ -10,7 +10,7 @@ import pytest
 import restride
 from restride._bench.cases import make_case
 from restride._bench.memcpy import MemcpyTeam
-from restride._bench.reference import expected_bytes, first_difference
+from restride._bench.reference import copy_on_threads, expected_bytes, first_difference
 from restride._bench.results import CaseResult, Outcome, Summary, summarize
 from restride._bench.runner import Runner
 from restride._bench.timing import median_seconds
@@ -22,6 +22,18 @@ CASES = [
     make_case("flip-and-crop", "uint8", [9, 11, 3], ["7::-2", "1:9", "::-1"], axes=[1, 0, 2]),
     make_case("broadcast", "int16", [1, 9], [":", "::-1"], [3, 40, 9]),
     make_case("contiguous", "complex64", [1000]),
+    make_case(
+        "gapped-destination",
+        "int16",
+        [6, 7],
+        ["::-1", ":"],
+        None,
+        [1, 0],
+        2,
+        [9, 12],
+        ["7:0:-1", "::2"],
+        6,
+    ),
 ]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -64,7 +76,7 @@ def test_every_library_gives_numpys_bytes(device, peer, case):
 @pytest.mark.parametrize("device", DEVICES)
 def test_plain_copies_write_the_whole_destination(device):
     (workload,) = random_workloads([make_case("a", "uint8", [1, 999], broadcast=[50, 999])])
-    expected = expected_bytes(workload.src, 1)
+    expected = expected_bytes(workload, 1)
     with Runner(device, []) as runner:
         stage = runner.device.stage(workload, expected)
         for timer in stage.plain_copies().values():
@@ -126,7 +138,7 @@ def test_torch_gets_the_same_thread_count_and_keeps_its_own():
     before = torch.get_num_threads()
     (workload,) = random_workloads(CASES[:1])
     with Runner("cpu", ["torch"]) as runner:
-        stage = runner.device.stage(workload, expected_bytes(workload.src, 1))
+        stage = runner.device.stage(workload, expected_bytes(workload, 1))
         runner.device.threads = before + 1
         with runner.contenders["torch"].prepare(stage):
             assert torch.get_num_threads() == before + 1
@@ -161,7 +173,9 @@ def test_jax_writes_into_its_donated_destination(monkeypatch, device, case):
 @pytest.mark.parametrize("shape", [(1,), (1, 3), (2, 2, 2, 2, 2), (7, 1, 33)])
 def test_expected_bytes_do_not_depend_on_the_thread_count(shape, threads):
     src = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)[::-1].T
-    assert expected_bytes(src, threads).tobytes() == src.tobytes()
+    dst = np.zeros(src.shape, src.dtype)
+    copy_on_threads(dst, src, threads)
+    assert dst.tobytes() == src.tobytes()
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])

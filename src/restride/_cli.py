@@ -13,6 +13,8 @@ from restride._bench.errors import DeviceError, UsageError
 from restride._bench.machine import describe_installation
 from restride._jit import cache
 
+_MAX_RANDOM_CASES = 10_000
+
 _EXIT_FAILED = 1
 _EXIT_BAD_INPUT = 2
 # What a shell reports for a process ended by SIGINT and by SIGPIPE.
@@ -139,6 +141,9 @@ def _add_bench_options(bench: argparse.ArgumentParser) -> None:
     source = what.add_mutually_exclusive_group()
     source.add_argument("--cases", type=Path, metavar="FILE", help="the cases in a JSON file")
     source.add_argument(
+        "--random", type=_count, metavar="N", help="N random layouts of 32 to 256 MiB"
+    )
+    source.add_argument(
         "--shape", type=_integers, metavar="N,N,...", help="one C-ordered array of random bits"
     )
     source.add_argument("--npy", type=Path, metavar="FILE", help="your own array, memory-mapped")
@@ -149,9 +154,19 @@ def _add_bench_options(bench: argparse.ArgumentParser) -> None:
         help="axis order for --shape or --npy, as in numpy.transpose (default: reversed)",
     )
     what.add_argument("--dtype", help="element type for --shape (default: float32)")
+    what.add_argument("--seed", type=int, metavar="S", help="seed for --random (default: 0)")
+    what.add_argument(
+        "--gap-free", action="store_true", help="leave crops and steps out of --random"
+    )
     what.add_argument(
         "--only", metavar="PATTERN", help="only the cases whose name matches, such as 'matrix-*'"
     )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= _MAX_RANDOM_CASES:
+        raise argparse.ArgumentTypeError(f"expected 1 to {_MAX_RANDOM_CASES} cases, not {text!r}")
+    return int(text)
 
 
 def _integers(text: str) -> tuple[int, ...]:

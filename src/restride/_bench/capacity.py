@@ -21,10 +21,10 @@ def check_capacity(runner: Runner, cases: Sequence[Case], source_is_mapped: bool
     gpu_bytes = None if isinstance(device, HostDevice) else device.free_bytes()
     # Largest first: the pool is its size, so it is the one to blame.
     for case in sorted(cases, key=lambda case: -case.base_bytes):
-        # The destination, and the expected result or its inverse.
-        working_bytes = 2 * case.dst_bytes
+        # The destination, the expected result, and the mask of its gaps.
+        working_bytes = 3 * case.dst_base_bytes
         if peers_allocate:
-            working_bytes += case.base_bytes + 3 * case.dst_bytes
+            working_bytes += case.base_bytes + 3 * case.dst_base_bytes
         for memory, needed, available in (
             ("memory", pool_bytes + working_bytes, host_bytes),
             ("GPU memory", case.base_bytes + working_bytes, gpu_bytes),

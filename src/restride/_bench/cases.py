@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes  # noqa: F401  (teaches NumPy names such as "bfloat16")
 import numpy as np
@@ -17,13 +17,14 @@ EVERYDAY_CASES = Path(__file__).with_name("everyday.json")
 
 _MAX_RANK = 64
 _MAX_BYTES = 2**63 - 1
+MAX_OFFSET = 4096
 _REQUIRED_FIELDS = ("name", "dtype", "shape")
-_OPTIONAL_FIELDS = ("index", "broadcast", "axes")
+_OPTIONAL_FIELDS = ("index", "broadcast", "axes", "offset", "dst_base", "dst_index", "dst_offset")
 
 
 @dataclass(frozen=True)
 class Case:
-    """A C-ordered base array that is sliced, broadcast and transposed, then copied to C order."""
+    """A C-ordered base array that is sliced, broadcast and transposed into a slice of another."""
 
     name: str
     dtype: np.dtype[Any]
@@ -31,6 +32,10 @@ class Case:
     index: tuple[slice, ...]
     broadcast: tuple[int, ...]
     axes: tuple[int, ...]
+    offset: int  # Bytes from the start of an allocation to the base array.
+    dst_base: tuple[int, ...]
+    dst_index: tuple[slice, ...]
+    dst_offset: int
 
     @property
     def dst_shape(self) -> tuple[int, ...]:
@@ -44,20 +49,21 @@ class Case:
     def dst_bytes(self) -> int:
         return math.prod(self.broadcast) * self.dtype.itemsize
 
+    @property
+    def dst_base_bytes(self) -> int:
+        return math.prod(self.dst_base) * self.dtype.itemsize
+
     def view(self, base: Any, namespace: Any = np) -> Any:
         """Return the source of the copy as a view of `base`, an array of NumPy or CuPy."""
         return namespace.broadcast_to(base[self.index], self.broadcast).transpose(self.axes)
 
-    def forward_index(self) -> tuple[tuple[slice, ...], tuple[int, ...]]:
-        """Restate `index` as slices with positive steps, and the axes to flip afterwards."""
-        slices, flipped_axes = [], []
-        for axis, (extent, key) in enumerate(zip(self.shape, self.index, strict=True)):
-            picked = range(extent)[key]
-            if picked.step < 0:
-                picked = picked[::-1]
-                flipped_axes.append(axis)
-            slices.append(slice(picked[0], picked[-1] + 1, picked.step))
-        return tuple(slices), tuple(flipped_axes)
+    def without_negative_steps(self) -> "ForwardSlices":
+        """Restate the copy for a library that has no negative strides."""
+        src, src_flips = _forward(self.index, self.shape)
+        dst, dst_flips = _forward(self.dst_index, self.dst_base)
+        added_axes = len(self.broadcast) - len(self.shape)
+        flips = src_flips ^ {self.axes[axis] - added_axes for axis in dst_flips}
+        return ForwardSlices(src, tuple(sorted(axis for axis in flips if axis >= 0)), dst)
 
     def to_json(self) -> dict[str, object]:
         """Return the case as a case file would hold it."""
@@ -68,7 +74,28 @@ class Case:
             "index": [_format_slice(key) for key in self.index],
             "broadcast": list(self.broadcast),
             "axes": list(self.axes),
+            "offset": self.offset,
+            "dst_base": list(self.dst_base),
+            "dst_index": [_format_slice(key) for key in self.dst_index],
+            "dst_offset": self.dst_offset,
         }
+
+
+class ForwardSlices(NamedTuple):
+    src: tuple[slice, ...]
+    flipped_axes: tuple[int, ...]  # Of the source, once it is sliced.
+    dst: tuple[slice, ...]
+
+
+def _forward(index: Sequence[slice], shape: Sequence[int]) -> tuple[tuple[slice, ...], set[int]]:
+    slices, flipped_axes = [], set()
+    for axis, (extent, key) in enumerate(zip(shape, index, strict=True)):
+        picked = range(extent)[key]
+        if picked.step < 0:
+            picked = picked[::-1]
+            flipped_axes.add(axis)
+        slices.append(slice(picked[0], picked[-1] + 1, picked.step))
+    return tuple(slices), flipped_axes
 
 
 def make_case(
@@ -78,15 +105,39 @@ def make_case(
     index: object = None,
     broadcast: object = None,
     axes: object = None,
+    offset: object = 0,
+    dst_base: object = None,
+    dst_index: object = None,
+    dst_offset: object = 0,
 ) -> Case:
     """Check the fields of a case and fill in those left out."""
     element = _parse_dtype(dtype)
     extents = _parse_extents("shape", shape, element)
-    slices = _parse_index(index, extents)
-    result = tuple(len(range(extent)[key]) for extent, key in zip(extents, slices, strict=True))
+    slices = _parse_index("index", index, extents)
+    result = _sliced_shape(extents, slices)
     if broadcast is not None:
         result = _parse_broadcast(broadcast, result, element)
-    return Case(name, element, extents, slices, result, parse_axes(axes, len(result)))
+    order = parse_axes(axes, len(result))
+    dst_shape = tuple(result[axis] for axis in order)
+    dst_extents = dst_shape if dst_base is None else _parse_extents("dst_base", dst_base, element)
+    dst_slices = _parse_index("dst_index", dst_index, dst_extents)
+    if (picked := _sliced_shape(dst_extents, dst_slices)) != dst_shape:
+        raise UsageError(
+            f"the source has shape {list(dst_shape)} and the destination {list(picked)}; "
+            "change dst_base or dst_index"
+        )
+    return Case(
+        name,
+        element,
+        extents,
+        slices,
+        result,
+        order,
+        _parse_offset("offset", offset, element),
+        dst_extents,
+        dst_slices,
+        _parse_offset("dst_offset", dst_offset, element),
+    )
 
 
 def load_cases(path: Path) -> list[Case]:
@@ -190,11 +241,24 @@ def _parse_broadcast(
     return target
 
 
-def _parse_index(index: object, shape: tuple[int, ...]) -> tuple[slice, ...]:
+def _parse_offset(field: str, value: object, dtype: np.dtype[Any]) -> int:
+    # Any other would make the GPU fault in a peer's kernel, and end the run.
+    if type(value) is not int or not 0 <= value <= MAX_OFFSET or value % dtype.itemsize:
+        raise UsageError(
+            f"{field} must be a multiple of {dtype.itemsize} from 0 to {MAX_OFFSET}, not {value!r}"
+        )
+    return value
+
+
+def _sliced_shape(shape: Sequence[int], index: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(len(range(extent)[key]) for extent, key in zip(shape, index, strict=True))
+
+
+def _parse_index(field: str, index: object, shape: tuple[int, ...]) -> tuple[slice, ...]:
     if index is None:
         return (slice(None),) * len(shape)
     if not isinstance(index, list) or len(index) != len(shape):
-        raise UsageError(f"index must list {len(shape)} slices, one for each axis, not {index!r}")
+        raise UsageError(f"{field} must list {len(shape)} slices, one an axis, not {index!r}")
     return tuple(_parse_slice(text, extent) for text, extent in zip(index, shape, strict=True))
 
 

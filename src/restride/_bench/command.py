@@ -13,6 +13,7 @@ from restride._bench.capacity import check_capacity
 from restride._bench.cases import EVERYDAY_CASES, Case, load_cases, make_case, select_cases
 from restride._bench.contenders import PEERS
 from restride._bench.errors import UsageError
+from restride._bench.generator import random_cases
 from restride._bench.progress import Progress
 from restride._bench.report import Table, json_report
 from restride._bench.results import CaseResult
@@ -70,8 +71,10 @@ def _run_copies(options: Namespace) -> list[str]:
 
 def _check_combination(options: Namespace) -> None:
     single_array = options.shape is not None or options.npy is not None
-    if options.suite != "copy" and (single_array or options.cases is not None):
+    if options.suite != "copy" and (single_array or options.cases or options.random):
         raise UsageError(f"--suite {options.suite} has its own cases; pick among them with --only")
+    if options.random is None and (options.seed is not None or options.gap_free):
+        raise UsageError("--seed and --gap-free go only with --random; add it or leave them out")
     if options.dtype is not None and options.shape is None:
         raise UsageError("--dtype goes only with --shape; add --shape or leave --dtype out")
     if options.axes is not None and not single_array:
@@ -105,7 +108,10 @@ def _choose_workloads(options: Namespace) -> tuple[list[Case], Iterable[Workload
         name = f"{'x'.join(map(str, options.shape))}-{dtype}"
         cases = [make_case(name, dtype, options.shape, axes=axes)]
     else:
-        cases = load_cases(options.cases or EVERYDAY_CASES)
+        if options.random is not None:
+            cases = random_cases(options.random, options.seed or 0, gap_free=options.gap_free)
+        else:
+            cases = load_cases(options.cases or EVERYDAY_CASES)
         if options.only is not None:
             cases = select_cases(cases, options.only)
     return cases, random_workloads(cases)

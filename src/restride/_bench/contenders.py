@@ -16,6 +16,7 @@ import numpy as np
 
 import restride
 from restride._bench.host import HostDevice, HostStage
+from restride._bench.reference import written_bits
 from restride._bench.timing import Trial, wall_timer
 from restride._bench.workloads import as_bytes
 
@@ -66,7 +67,7 @@ class CuPy:
     @contextmanager
     def prepare(self, stage: CudaStage) -> Iterator[Trial]:
         cupy, case = self._cupy, stage.workload.case
-        dst = cupy.asarray(stage.dst).view(case.dtype).reshape(case.dst_shape)
+        dst = cupy.asarray(stage.dst).view(case.dtype).reshape(case.dst_base)[case.dst_index]
         src = case.view(cupy.asarray(stage.base).view(case.dtype).reshape(case.shape), cupy)
         yield stage.trial(lambda: cupy.copyto(dst, src), cupy.cuda.get_current_stream().ptr)
 
@@ -131,8 +132,8 @@ class Torch:
         dtype = getattr(self._torch, case.dtype.name, None)
         if not isinstance(dtype, self._torch.dtype):
             raise TypeError(f"torch has no dtype {case.dtype}")
-        slices, flipped_axes = case.forward_index()
-        dst = dst_bytes.view(dtype).view(case.dst_shape)
+        slices, flipped_axes, dst_slices = case.without_negative_steps()
+        dst = dst_bytes.view(dtype).view(case.dst_base)[dst_slices]
         sliced = base_bytes.view(dtype).view(case.shape)[slices]
 
         def arrange(tensor: Any) -> Any:
@@ -158,13 +159,15 @@ class Jax:
     @contextmanager
     def prepare(self, stage: Stage) -> Iterator[Trial]:
         jax, case = self._jax, stage.workload.case
-        slices, flipped_axes = case.forward_index()
+        slices, flipped_axes, dst_slices = case.without_negative_steps()
         starts, stops, steps = zip(*((s.start, s.stop, s.step) for s in slices), strict=True)
 
-        def rearrange(_donated: Any, base: Any) -> Any:
+        def rearrange(donated: Any, base: Any) -> Any:
             # lax.slice and lax.rev, because indexing with a step may become a gather.
             sliced = jax.lax.rev(jax.lax.slice(base, starts, stops, steps), flipped_axes)
             view = jax.numpy.broadcast_to(sliced, case.broadcast).transpose(case.axes)
+            if view.shape != case.dst_base:
+                return donated.at[dst_slices].set(view)
             return view.copy()  # Or a plain copy could hand back its input.
 
         # JAX cannot write to foreign memory. Donating the last result makes it reuse that one.
@@ -174,7 +177,7 @@ class Jax:
         def poison() -> None:
             nonlocal dst
             dst = None
-            inverse = np.invert(stage.expected).view(case.dtype).reshape(case.dst_shape)
+            inverse = (stage.expected ^ written_bits(case)).view(case.dtype).reshape(case.dst_base)
             # On the CPU device_put may borrow NumPy's memory, which cannot be donated.
             dst = jax.device_put(inverse, self._device).copy().block_until_ready()
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import restride
 from restride._bench.errors import DeviceError
+from restride._bench.reference import written_bits
 from restride._bench.timing import Timer, Trial
 from restride._bench.workloads import Workload, as_bytes
 
@@ -24,9 +25,10 @@ def _call(function: Any, *arguments: object) -> list[Any]:
 class DeviceBytes:
     """Device memory that CuPy and torch can view as a row of bytes."""
 
-    def __init__(self, size: int, device: "CudaDevice") -> None:
-        self._owner = restride.NDBuffer.empty((size,), "uint8", device.id, stream=device.stream)
-        self.pointer: int = self._owner.data_ptr
+    def __init__(self, size: int, device: "CudaDevice", offset: int = 0) -> None:
+        shape = (offset + size,)
+        self._owner = restride.NDBuffer.empty(shape, "uint8", device.id, stream=device.stream)
+        self.pointer: int = self._owner.data_ptr + offset
         self.size = size
 
     @property
@@ -112,13 +114,13 @@ class CudaStage:
         self.device = device
         self.workload = workload
         self.expected = expected
-        self.base = DeviceBytes(workload.case.base_bytes, device)
-        self.dst = DeviceBytes(expected.size, device)
+        self.base = DeviceBytes(workload.case.base_bytes, device, workload.case.offset)
+        self.dst = DeviceBytes(expected.size, device, workload.case.dst_offset)
         # Serves both as poison and as the source of the plain copy.
         self._inverse = DeviceBytes(expected.size, device)
         self._stream = device.stream.handle
         device.upload(self.base, as_bytes(workload.base))
-        device.upload(self._inverse, np.invert(expected, out=device.host_scratch(expected.size)))
+        device.upload(self._inverse, expected ^ written_bits(workload.case))
         self._poison()
 
     def plain_copies(self) -> dict[str, Timer]:
@@ -137,18 +139,24 @@ class CudaStage:
         src_strides = tuple(stride // itemsize for stride in src.strides)
         src_layout = library.StridedLayout(src.shape, src_strides, itemsize)
         src_pointer = self.base.pointer + src.ctypes.data - self.workload.base.ctypes.data
-        dst_layout = library.StridedLayout.dense(case.dst_shape, itemsize)
+        dst_base = np.empty(case.dst_base, case.dtype)
+        dst = dst_base[case.dst_index]
+        dst_strides = tuple(stride // itemsize for stride in dst.strides)
+        dst_layout = library.StridedLayout(dst.shape, dst_strides, itemsize)
+        dst_pointer = self.dst.pointer + dst.ctypes.data - dst_base.ctypes.data
         wrap = library.NDBuffer.from_data
         return (
-            wrap(dst_layout, self.dst, self.dst.pointer, case.dtype, self.device.id),
+            wrap(dst_layout, self.dst, dst_pointer, case.dtype, self.device.id),
             wrap(src_layout, self.base, src_pointer, case.dtype, self.device.id),
         )
 
     def _plain_copy(self) -> None:
-        dst, src = self.dst, self._inverse
-        _call(driver.cuMemcpyDtoDAsync, dst.pointer, src.pointer, dst.size, self._stream)
+        case = self.workload.case
+        dst, src = self.dst.pointer - case.dst_offset, self._inverse.pointer
+        _call(driver.cuMemcpyDtoDAsync, dst, src, case.dst_bytes, self._stream)
 
     def _poison(self) -> None:
         self.device.synchronize()
-        self._plain_copy()
+        dst, src = self.dst, self._inverse
+        _call(driver.cuMemcpyDtoDAsync, dst.pointer, src.pointer, dst.size, self._stream)
         self.device.synchronize()

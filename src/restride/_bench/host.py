@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from restride._bench.machine import processor_name
 from restride._bench.memcpy import MemcpyTeam, single_memcpy
+from restride._bench.reference import written_bits
 from restride._bench.timing import Timer, Trial, wall_timer
-from restride._bench.workloads import Workload, as_bytes
+from restride._bench.workloads import Workload
 
 
 class HostDevice:
@@ -33,15 +34,19 @@ class HostStage:
         self.device = device
         self.workload = workload
         self.expected = expected
-        self.dst = np.empty(workload.case.dst_shape, workload.case.dtype)
-        self.dst_bytes = as_bytes(self.dst)
+        case = workload.case
+        self._written_bits = written_bits(case)
+        self.dst_bytes = np.empty(case.dst_offset + expected.size, np.uint8)[case.dst_offset :]
+        self.dst = self.dst_bytes.view(case.dtype).reshape(case.dst_base)[case.dst_index]
         self._poison()  # Touches every page.
 
     def plain_copies(self) -> dict[str, Timer]:
         # The case's source may be smaller than its destination; the expected result never is.
-        copies = {"one_thread": single_memcpy(self.dst_bytes, self.expected)}
+        size = self.workload.case.dst_bytes
+        dst, src = self.dst_bytes.base[:size], self.expected[:size]  # type: ignore[index]
+        copies = {"one_thread": single_memcpy(dst, src)}
         if self.device.threads > 1:
-            copies["all_threads"] = self.device.team.memcpy(self.dst_bytes, self.expected)
+            copies["all_threads"] = self.device.team.memcpy(dst, src)
         return {name: wall_timer(copy) for name, copy in copies.items()}
 
     def trial(self, copy: Callable[[], object]) -> Trial:
@@ -49,4 +54,4 @@ class HostStage:
         return Trial(wall_timer(copy), self._poison, lambda: self.dst_bytes)
 
     def _poison(self) -> None:
-        np.invert(self.expected, out=self.dst_bytes)
+        np.bitwise_xor(self.expected, self._written_bits, out=self.dst_bytes)

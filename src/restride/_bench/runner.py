@@ -43,7 +43,7 @@ class Runner:
         self, workload: Workload, on_step: Callable[[str], object] = lambda step: None
     ) -> CaseResult:
         on_step("preparing")
-        stage = self.device.stage(workload, expected_bytes(workload.src, self.device.threads))
+        stage = self.device.stage(workload, expected_bytes(workload, self.device.threads))
         # Timed for every case, just before restride, because a shared machine's speed drifts.
         on_step("plain copy")
         plain_copies = {name: median_seconds(timer) for name, timer in stage.plain_copies().items()}

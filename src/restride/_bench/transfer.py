@@ -15,7 +15,7 @@ from restride import NDBuffer
 from restride._bench.errors import UsageError, summarize_error
 from restride._bench.machine import describe_machine
 from restride._bench.progress import Progress
-from restride._bench.reference import expected_bytes, first_difference
+from restride._bench.reference import copy_on_threads, first_difference
 from restride._bench.results import Outcome
 from restride._bench.runner import open_gpu
 from restride._bench.timing import median_seconds, wall_timer
@@ -85,7 +85,9 @@ class _Arena:
     def measure(
         self, case: TransferCase, direction: str, libraries: Sequence[str], progress: Progress
     ) -> TransferResult:
-        expected = expected_bytes(case.view(self._random), self._device.threads)
+        src = case.view(self._random)
+        expected = np.empty(src.nbytes, np.uint8)
+        copy_on_threads(expected.view(src.dtype).reshape(src.shape), src, self._device.threads)
         bus_seconds = self._time_bus(expected.size, direction)
         results = {}
         for name in libraries:

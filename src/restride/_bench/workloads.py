@@ -30,12 +30,13 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 def random_workloads(cases: Sequence[Case]) -> Iterator[Workload]:
     """Fill every case from one pool of random bits, made once."""
-    words = -(-max(case.base_bytes for case in cases) // 8)
+    words = -(-max(case.offset + case.base_bytes for case in cases) // 8)
     pool = as_bytes(np.random.SFC64(seed=0).random_raw(words))
     for case in cases:
-        bits = pool[: case.base_bytes]
+        bits = pool[case.offset :][: case.base_bytes]
         if case.dtype == np.bool_:
-            bits = bits & np.uint8(1)  # A library may turn any other byte into 1.
+            # A library may turn any other byte into 1.
+            bits = (pool[: case.offset + case.base_bytes] & np.uint8(1))[case.offset :]
         yield Workload(case, bits.view(case.dtype).reshape(case.shape))
 
 
