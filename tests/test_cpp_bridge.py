@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -32,7 +33,11 @@ CHECKED = [
 def run(*command, check=True, **options):
     command = [str(part) for part in command]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
-    assert done.returncode == 0 or not check, done.stdout[-3000:] + done.stderr[:6000]
+    if check and done.returncode != 0:
+        output = done.stdout[-3000:] + done.stderr[:6000]
+        pytest.fail(
+            f"{shlex.join(command)} exited with {done.returncode}:\n{output}", pytrace=False
+        )
     return done
 
 
@@ -201,4 +206,6 @@ def test_device_and_managed_mdspans_round_trip(tmp_path):
         pytest.skip("needs nvcc")
     flags = "-std=c++17", "-arch=native", "-Werror=all-warnings", INCLUDE, f"-I{cccl_folder()}"
     run(nvcc, *flags, SOURCES / "round_trip.cu", "-o", tmp_path / "round_trip")
-    assert run(tmp_path / "round_trip").stdout == "21 checks passed\n"
+    report = run(tmp_path / "round_trip").stdout
+    print(report)
+    assert report.startswith("21 checks passed")

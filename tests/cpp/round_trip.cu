@@ -8,6 +8,16 @@
 
 using Extents = cuda::std::dextents<std::int64_t, 2>;
 
+#if CCCL_VERSION >= 3001000
+using DeviceMdspan = cuda::device_mdspan<float, Extents, cuda::std::layout_left>;
+using ManagedMdspan = cuda::managed_mdspan<__half, Extents, restride::layout_any_stride>;
+#else
+// The CCCL of CUDA 13.0 and earlier has neither, so restride's own accessors stand in.
+using DeviceMdspan = decltype(restride::to_device_mdspan<float, 2, cuda::std::layout_left>(
+    restride::dlpack_tensor()));
+using ManagedMdspan = decltype(restride::to_managed_mdspan<__half, 2>(restride::dlpack_tensor()));
+#endif
+
 template <class Mdspan>
 __global__ void number(Mdspan array) {
   array(blockIdx.x, threadIdx.x) = static_cast<float>(10 * blockIdx.x + threadIdx.x);
@@ -17,7 +27,7 @@ void test_device() {
   float* data;
   CHECK(cudaMalloc(&data, 6 * sizeof(float)) == cudaSuccess);
   std::shared_ptr<float> owner(data, cudaFree);
-  const cuda::device_mdspan<float, Extents, cuda::std::layout_left> array(data, 2, 3);
+  const DeviceMdspan array(data, 2, 3);
   const auto tensor = restride::to_owning_dlpack(array, std::move(owner), 0);
   CHECK(tensor->dl_tensor.device.device_type == 2 && tensor->dl_tensor.data == data);
   CHECK_REFUSED((restride::to_mdspan<float, 2>(*tensor)), "CUDA device 0");
@@ -34,7 +44,7 @@ void test_managed_and_flipped() {
   CHECK(cudaMallocManaged(&data, 6 * sizeof(__half)) == cudaSuccess);
   const int strides[] = {3, -1};
   const restride::layout_any_stride::mapping<Extents> flipped(Extents(2, 3), strides);
-  const cuda::managed_mdspan<__half, Extents, restride::layout_any_stride> array(data, flipped);
+  const ManagedMdspan array(data, flipped);
   const auto holder = restride::to_dlpack(array);
   CHECK(holder.get().device.device_type == 13 && holder.get().data == data + 2);
 
@@ -49,5 +59,5 @@ void test_managed_and_flipped() {
 int main() {
   test_device();
   test_managed_and_flipped();
-  std::printf("%d checks passed\n", checks_passed);
+  std::printf("%d checks passed with CCCL %d\n", checks_passed, CCCL_VERSION);
 }
