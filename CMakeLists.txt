@@ -14,7 +14,7 @@ function(add_cython_module name)
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
   add_custom_command(
     OUTPUT ${generated}
-    COMMAND Python::Interpreter -m cython -3 --cplus --depfile
+    COMMAND Python::Interpreter -m cython -3 --cplus --depfile -X freethreading_compatible=True
             -I ${CMAKE_CURRENT_SOURCE_DIR}/src ${PACKAGE_DIR}/${name}.pyx -o ${generated}
     DEPENDS ${PACKAGE_DIR}/${name}.pyx
     DEPFILE ${generated}.dep
@@ -68,6 +68,7 @@ add_cython_module(_driver)
 add_cython_module(_holds)
 add_cython_module(_launch)
 add_cython_module(_dispatch)
+add_cython_module(_staging)
 add_cython_module(_transfer)
 add_cython_module(_engine)
 add_cython_module(_copy)

@@ -153,3 +153,25 @@ def test_many_callers_share_the_pool():
 
     with ThreadPoolExecutor(6) as callers:
         assert all(callers.map(work, range(12)))
+
+
+@pytest.mark.parametrize("first", ["restride", "threadpoolctl"])
+def test_threadpoolctl_limits_the_pool_whichever_is_imported_first(first):
+    script = f"""
+import importlib.util, sys
+import {first}
+import restride as rs
+assert ("threadpoolctl" in sys.modules) == ({first!r} == "threadpoolctl")
+assert importlib.util.find_spec("threadpoolctl").loader.get_source("threadpoolctl")
+import threadpoolctl
+assert "restride" not in type(threadpoolctl.__loader__).__module__
+rs.set_num_threads(5)
+(pool,) = (pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "restride")
+assert (pool["num_threads"], pool["version"]) == (5, rs.__version__)
+for user_api in (None, "restride"):
+    with threadpoolctl.threadpool_limits(2, user_api):
+        assert rs.get_num_threads() == 2
+    assert rs.get_num_threads() == 5
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

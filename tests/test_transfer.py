@@ -2,12 +2,18 @@
 
 import gc
 import logging
+import os
+import signal
+import subprocess
+import sys
 import time
+import traceback
 import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +21,8 @@ from copy_cases import expected_block, random_block, random_pair
 from simulated_gpu import SimulatedGpu, memory_at
 
 import restride as rs
-from restride import _transfer
-from restride._cuda import driver, staging
+from restride import _staging, _transfer
+from restride._cuda import driver
 from restride._plan.transfer import TransferTuning
 
 pytestmark = pytest.mark.gpu
@@ -288,9 +294,9 @@ def test_an_upload_waits_only_when_the_ring_is_full(gpu):
     for _ in range(2):
         rs.copy(dst, src, stream=stream, blocking=False)
     assert not is_busy()
-    assert 192 << 20 <= staging.reserved_bytes(on_host=True) <= 256 << 20
+    assert 192 << 20 <= _staging.reserved_bytes(on_host=True) <= 256 << 20
     rs.release_staging()
-    assert staging.reserved_bytes(on_host=True) == 0
+    assert _staging.reserved_bytes(on_host=True) == 0
     gpu.synchronize()
     assert contents(dst).all()
 
@@ -385,7 +391,7 @@ def test_staging_comes_from_the_given_resources(gpu, direction):
     assert {handle for _, handle in device.requests} == {stream.__cuda_stream__()[1]}
     assert not host.live
     assert not device.live
-    assert staging.reserved_bytes(on_host=True) == staging.reserved_bytes(on_host=False) == 0
+    assert _staging.reserved_bytes(on_host=True) == _staging.reserved_bytes(on_host=False) == 0
 
 
 @pytest.mark.parametrize("use", ["staging", "snapshot"])
@@ -417,7 +423,7 @@ def test_staging_is_reused_and_does_not_grow_with_the_array(gpu):
             rs.copy(dst, src.T, stream=stream)
             rs.copy(src.T, dst, stream=stream)
         reserved.append(
-            (staging.reserved_bytes(on_host=True), staging.reserved_bytes(on_host=False))
+            (_staging.reserved_bytes(on_host=True), _staging.reserved_bytes(on_host=False))
         )
     assert reserved[0] == reserved[1]
     assert 0 < min(reserved[0]) <= max(reserved[0]) <= 256 << 20
@@ -456,3 +462,76 @@ def test_the_logger_hears_of_allocations_and_the_plan(gpu, caplog):
     assert "8000000 bytes on cuda:0" in caplog.text
     assert "on cpu for staging" in caplog.text
     assert str(rs.explain(dst, src)) in caplog.text
+
+
+@pytest.mark.parametrize("direction", ["upload", "download"])
+@pytest.mark.parametrize("host", ["pageable", "pinned"])
+def test_interrupted_transfers_lose_no_staging(gpu, host, direction, small_chunks):
+    rs.release_staging()
+    data, stream = np.arange(40_000.0).reshape(200, 200), gpu.stream()
+    places = (0, host) if direction == "upload" else (host, 0)
+    dst, src = buffer_of(gpu, places[0], data * 0), buffer_of(gpu, places[1], data)
+    dst.copy_(src.T, stream=stream)
+    reserved = _staging.reserved_bytes(on_host=True), _staging.reserved_bytes(on_host=False)
+    armed, interrupts = [], 0
+
+    def interrupt(number, frame):
+        # A real driver call runs no Python, so no handler could run inside it.
+        callers = [caller.f_code.co_qualname for caller, _ in traceback.walk_stack(frame)]
+        if armed and not any(name.startswith("SimulatedGpu") for name in callers):
+            raise armed.pop()
+        signal.setitimer(signal.ITIMER_REAL, 0.0001 * bool(armed))
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        for _ in range(2000):
+            try:
+                armed[:] = [KeyboardInterrupt]
+                signal.setitimer(signal.ITIMER_REAL, 0.0003)
+                dst.copy_(src.T, stream=stream)
+                armed.clear()
+            except KeyboardInterrupt:
+                if (interrupts := interrupts + 1) == 20:
+                    break
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert interrupts == 20
+    dst.copy_(src[::-1].T, stream=stream)
+    assert np.array_equal(contents(dst), data[::-1].T)
+    assert _staging.reserved_bytes(on_host=True) <= 2 * reserved[0]
+    assert _staging.reserved_bytes(on_host=False) == reserved[1]
+
+
+def test_writes_by_two_threads_on_two_streams_are_both_awaited(gpu):
+    data, streams = np.arange(128.0).reshape(2, 8, 8), [gpu.stream() for _ in range(3)]
+    dst, src = buffer_of(gpu, 0, data * 0), buffer_of(gpu, 0, data)
+    buffer_of(gpu, 0, data)[0].copy_(src[0].T, stream=streams[0], blocking=True)
+    gpu.make_busy(streams[0])
+
+    # A logger runs in the middle of a copy, just where another thread could.
+    def meanwhile(*_):
+        dst[0].copy_(src[0].T, stream=streams[0])
+
+    dst[1].copy_(src[1].T, stream=streams[1], logger=SimpleNamespace(debug=meanwhile))
+    assert np.array_equal(dst.to("cpu", stream=streams[2]).as_numpy(), data.transpose(0, 2, 1))
+
+
+def test_exit_with_queued_work_and_live_exports(gpu):
+    script = f"""
+from test_transfer import *
+gpu = {type(gpu).__name__}()
+data, stream = np.arange(1e6).reshape(1000, 1000), gpu.stream()
+on_gpu, pinned = buffer_of(gpu, 0, data), buffer_of(gpu, "pinned", data)
+on_gpu.copy_(on_gpu.T, stream=stream, blocking=True)
+rs.copy(on_gpu, data, stream=stream)
+is_busy = gpu.make_busy(stream)
+rs.copy(on_gpu, data, stream=stream, blocking=False)
+on_gpu.copy_(on_gpu.T, stream=stream)
+pinned.copy_(on_gpu, stream=stream, blocking=False)
+capsule = on_gpu.__dlpack__(stream=-1)
+print(is_busy())
+"""
+    script = f"import sys; sys.path.insert(0, {os.path.dirname(__file__)!r})\n{script}"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")

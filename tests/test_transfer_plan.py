@@ -9,7 +9,7 @@ import pytest
 from copy_cases import random_pair
 
 import restride as rs
-from restride._cuda import staging
+from restride import _staging
 from restride._plan.axes import Axis, Problem
 from restride._plan.transfer import TransferTuning, plan_transfer
 
@@ -53,7 +53,7 @@ def test_a_terabyte_needs_no_more_staging_than_a_gigabyte():
     for side in (1 << 14, 1 << 19):
         problem = Problem(4, (Axis(side, 4 * side, 4), Axis(side, 4, 4 * side)))
         assert plan_transfer(problem, True, False, tuning).chunk_bytes == tuning.max_chunk_bytes
-    assert sum(staging.RING_BYTES) <= 256 << 20
+    assert sum(_staging.RING_BYTES) <= 256 << 20
 
 
 def test_explain_lists_the_steps_of_a_transfer():

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from restride import _threadpoolctl
 from restride._buffer import NDBuffer
 from restride._contiguous import contiguous
 from restride._copy import copy, explain
@@ -25,6 +26,8 @@ __all__ = [
     "set_num_threads",
 ]
 __version__ = "0.1.0"
+
+_threadpoolctl.register_on_import()
 
 if TYPE_CHECKING:
     from restride import jit as jit

@@ -3,7 +3,7 @@ from libc.stdint cimport uintptr_t
 from restride._geometry cimport Geometry
 from restride._layout cimport StridedLayout
 from restride._ordering cimport Mark
-from restride._view cimport HOST, View, working_device
+from restride._view cimport View
 
 
 cdef class NDBuffer:
@@ -17,31 +17,27 @@ cdef class NDBuffer:
     cdef bint _readonly
     cdef bint _exports_negative_strides
 
-    # Views use those of their base.
+    # Views use those of their base. A critical section on it guards changes.
     cdef Mark _last_write  # None if no write can be unfinished
     cdef object _tensor  # the torch tensor, if any, that must hear of writes
     cdef dict _exported_streams  # those that __cuda_array_interface__ has named, or None
 
     cdef int to_view(self, View* view) except -1
 
+    cdef Mark last_write(self)
+
     # Makes work on `stream` wait for the last write; with `device` HOST, makes the caller wait.
     cdef int await_writes(self, int device, object stream) except -1
 
-    # Notes a write queued on `stream`; with `device` HOST, a finished one.
-    cdef int record_write(self, int device, object stream) except -1
+    # Notes a write queued on `stream`; with `device` HOST, a finished one. `awaited` is what
+    # last_write gave before await_writes, if known.
+    cdef int record_write(self, int device, object stream, Mark awaited=*) except -1
 
 
 cdef inline const Geometry* layout_of(NDBuffer buffer) except NULL:
     if buffer._layout is None:
         raise TypeError("this NDBuffer was never initialised: use NDBuffer.empty or a from_ method")
     return &buffer._layout.geometry
-
-
-# The device on which a copy may still be writing when its call returns, or HOST for none.
-cdef inline int unfinished_on(const View* dst, const View* src, object blocking) except -2:
-    if blocking or (blocking is None and dst.device != src.device):
-        return HOST
-    return working_device(dst, src)
 
 
 # Makes a buffer, checking nothing: `dtype` must be resolved and of the layout's itemsize.

@@ -9,7 +9,7 @@ from restride cimport _export as export
 from restride cimport _transforms as transforms
 from restride._arguments cimport as_tuple, read_index, read_ints, read_itemsize, shown
 from restride._dlpack_abi cimport KIND_CPU, KIND_CUDA
-from restride._engine cimport copy_views
+from restride._engine cimport UNWRITTEN, copy_views
 from restride._geometry cimport Draft, byte_strides, describe, is_unique, span_in_bytes
 from restride._indexing cimport apply_key
 from restride._layout cimport freeze, geometry_of, leading_extent, read_shape
@@ -18,7 +18,7 @@ from restride._memory cimport (
     read_ndarray, read_pointer,
 )
 from restride._ordering cimport mark_stream
-from restride._view cimport HOST
+from restride._view cimport HOST, working_device
 
 import numpy
 
@@ -60,24 +60,38 @@ cdef class NDBuffer:
             view.strides[axis] = layout.strides[axis] * layout.itemsize
         return 0
 
-    cdef int await_writes(self, int device, object stream) except -1:
+    cdef Mark last_write(self):
         base = original(self)
-        mark = base._last_write
+        if base._last_write is None:
+            return None
+        with cython.critical_section(base):
+            return base._last_write
+
+    cdef int await_writes(self, int device, object stream) except -1:
+        mark = NDBuffer.last_write(self)
         if mark is None:
             return 0
         if device != HOST:
             return mark.precede(device, stream)
         mark.wait()
-        if base._last_write is mark:  # Another thread may have written meanwhile.
-            base._last_write = None
+        replace_mark(original(self), mark, None)
         return 0
 
-    cdef int record_write(self, int device, object stream) except -1:
+    cdef int record_write(self, int device, object stream, Mark awaited=None) except -1:
         base = original(self)
         if base._tensor is not None:
             torch_tensors.record_write(base._tensor)
-        base._last_write = None if device == HOST else mark_stream(device, stream, False)
-        return 0
+        if device == HOST:
+            if awaited is not None:
+                replace_mark(base, awaited, None)
+            return 0
+        # One mark must cover any write that another thread has queued meanwhile.
+        while True:
+            previous = NDBuffer.last_write(base)
+            if previous is not None and previous is not awaited:
+                previous.precede(device, stream)
+            if replace_mark(base, previous, mark_stream(device, stream, False)):
+                return 0
 
     # Constructors
 
@@ -370,13 +384,18 @@ cdef class NDBuffer:
             )
         dtype = None if type(self._dtype) is str else self._dtype
         device = working_device(&dst_view, &src_view)
+        awaited = self.last_write()
         self.await_writes(device, stream)
         source.await_writes(device, stream)
-        copy_views(
-            &dst_view, &src_view, self._owner, source._owner, dtype, stream, blocking,
-            host_memory_resource, device_memory_resource, logger
-        )
-        self.record_write(unfinished_on(&dst_view, &src_view, blocking), stream)
+        cdef int writer = UNWRITTEN
+        try:
+            copy_views(
+                &dst_view, &src_view, self._owner, source._owner, dtype, stream, blocking,
+                host_memory_resource, device_memory_resource, logger, &writer
+            )
+        finally:
+            if writer != UNWRITTEN:
+                self.record_write(writer, stream, awaited)
 
     def to(self, device_id, *, stream=None, stride_order="K", logger=None):
         """A new dense buffer on that device with the same contents, even if it is this one's."""
@@ -490,6 +509,15 @@ cdef class NDBuffer:
 
 cdef inline NDBuffer original(NDBuffer buffer):
     return buffer if buffer._base is None else buffer._base
+
+
+cdef bint replace_mark(NDBuffer base, Mark old, Mark new) noexcept:
+    """Fails if another thread has written since `old`."""
+    with cython.critical_section(base):
+        if base._last_write is not old:
+            return False
+        base._last_write = new
+    return True
 
 
 cdef inline NDBuffer ready(NDBuffer buffer):

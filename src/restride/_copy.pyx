@@ -3,9 +3,10 @@
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uintptr_t
 
-from restride._buffer cimport NDBuffer, unfinished_on
-from restride._engine cimport copy_views, explain_views
+from restride._buffer cimport NDBuffer
+from restride._engine cimport UNWRITTEN, copy_views, explain_views
 from restride._import cimport adopt, producer_stream
+from restride._ordering cimport Mark
 from restride._view cimport HOST, View, working_device
 
 from restride._dtypes import object_dtype_error, same_dtype
@@ -42,25 +43,28 @@ def copy(dst, src, *, stream=None, blocking=None):
             dst_stream.share_capture(device, stream)
         if src_stream is not None:
             src_stream.share_capture(device, stream)
+    cdef Mark awaited = None
     if isinstance(target, NDBuffer):
+        awaited = (<NDBuffer>target).last_write()
         (<NDBuffer>target).await_writes(device, stream)
     if isinstance(source, NDBuffer):
         (<NDBuffer>source).await_writes(device, stream)
 
-    copy_views(
-        &dst_view, &src_view, owner_of(target), owner_of(source), dtype, stream, blocking, None,
-        None, None
-    )
-
-    if target is dst and isinstance(target, NDBuffer):
-        (<NDBuffer>target).record_write(unfinished_on(&dst_view, &src_view, blocking), stream)
-    elif isinstance(target, NDBuffer):
-        (<NDBuffer>target).record_write(HOST, None)  # This buffer ends here, so it needs no stream.
-    if device != HOST:
-        if dst_stream is not None:
-            dst_stream.follow(device, stream)
-        if src_stream is not None:
-            src_stream.follow(device, stream)
+    cdef int writer = UNWRITTEN
+    try:
+        copy_views(
+            &dst_view, &src_view, owner_of(target), owner_of(source), dtype, stream, blocking, None,
+            None, None, &writer
+        )
+    finally:
+        if writer != UNWRITTEN and isinstance(target, NDBuffer):
+            # A buffer that was made for this call ends here, so it needs no stream.
+            (<NDBuffer>target).record_write(writer if target is dst else HOST, stream, awaited)
+        if writer != UNWRITTEN and device != HOST:
+            if dst_stream is not None:
+                dst_stream.follow(device, stream)
+            if src_stream is not None:
+                src_stream.follow(device, stream)
 
 
 def explain(dst, src):

@@ -1,5 +1,11 @@
+from typing import Self, final
+
 from restride._plan.device import DeviceTuning
 from restride._plan.host import HostTuning
+
+@final
+class PlanCache:
+    def __new__(cls, tuning: object) -> Self: ...
 
 def host_tuning() -> HostTuning: ...
 def set_host_tuning(tuning: HostTuning) -> None: ...

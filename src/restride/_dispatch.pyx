@@ -19,23 +19,23 @@ from restride._plan.host import plan_host
 
 cdef enum:
     MAX_CACHED_PLANS = 256
+    MAX_UNPLANNED_SHAPES = 1024
+    # Making a plan takes as long as this many copies of `loop_items` items in plain loops.
+    PLANNING_COST = 256
     # A copy this small ends sooner than the GIL could be taken back.
     MAX_BYTES_WITH_GIL = 16384
     DEVICE_PIECE_BYTES = 16
 
 
-# A tuning and the plans made under it. They are replaced together, so none is ever stale.
 @cython.final
-@cython.internal
+@cython.auto_pickle(False)
 cdef class PlanCache:
-    cdef object tuning
-    cdef dict programs
-
     def __cinit__(self, tuning):
         self.tuning = tuning
         self.programs = {}
+        self.unplanned_items = {}
 
-    cdef object keep(self, bytes key, program):
+    cdef object keep(self, key, program):
         if len(self.programs) >= MAX_CACHED_PLANS:
             for oldest in list(self.programs)[:MAX_CACHED_PLANS // 4]:
                 self.programs.pop(oldest, None)
@@ -43,33 +43,31 @@ cdef class PlanCache:
         return program
 
 
-cdef PlanCache host_cache
-cdef PlanCache device_cache = None
+cdef list host_cache = [None], device_cache = [None]
 cdef const Walker* loop_walker
 cdef int64_t loop_items, loop_bytes
 
 
 def host_tuning():
-    return host_cache.tuning
+    return (<PlanCache>host_cache[0]).tuning
 
 
 def set_host_tuning(tuning):
-    global host_cache, loop_walker, loop_items, loop_bytes
+    global loop_walker, loop_items, loop_bytes
     loop_walker = find_walker(tuning.instruction_set)
     loop_items, loop_bytes = tuning.loop_items, tuning.loop_bytes
-    host_cache = PlanCache(tuning)
+    host_cache[0] = PlanCache(tuning)
 
 
 def device_tuning():
-    if device_cache is None:
+    if device_cache[0] is None:
         from restride._plan.device import DeviceTuning
         set_device_tuning(DeviceTuning())
-    return device_cache.tuning
+    return (<PlanCache>device_cache[0]).tuning
 
 
 def set_device_tuning(tuning):
-    global device_cache
-    device_cache = PlanCache(tuning)
+    device_cache[0] = PlanCache(tuning)
 
 
 set_host_tuning(_host.detect_tuning())
@@ -84,28 +82,48 @@ cdef int dispatch(Copy* copy, Queue queue, list steps) except -1:
 cdef int dispatch_host(const Copy* copy, list steps) except -1:
     cdef const Shape* shape = &copy.shape
     cdef int64_t items = count_items(shape), nbytes = items * shape.itemsize
-    cdef char* dst = <char*>copy.dst
-    cdef const char* src = <const char*>copy.src
-    if items < loop_items and nbytes < loop_bytes and not shape.skips_cache:
-        if steps is not None:
-            note(steps, "loop" if shape.rank else "memcpy", shape, None)
-        elif nbytes <= MAX_BYTES_WITH_GIL:
-            loop_walker.copy_nest(shape.axes, shape.rank, shape.itemsize, dst, src)
-        else:
-            with nogil:
-                loop_walker.copy_nest(shape.axes, shape.rank, shape.itemsize, dst, src)
-        return 0
+    cdef bint is_small = nbytes < loop_bytes and not shape.skips_cache
+    if is_small and items < loop_items:
+        if steps is None:
+            return run_loops(copy, nbytes)
+        return note(steps, "loop" if shape.rank else "memcpy", shape, None)
 
-    cdef PlanCache cache = host_cache
+    cdef PlanCache cache = <PlanCache>host_cache[0]
     cdef bytes key = to_key(shape)
     cdef HostProgram program = cache.programs.get(key)
     if program is None:
+        if is_small and steps is None and not has_earned_plan(cache, key, items):
+            return run_loops(copy, nbytes)
         tuning = cache.tuning._replace(stream_bytes=0) if shape.skips_cache else cache.tuning
         plan = plan_host(to_problem(shape), tuning)
         program = cache.keep(key, HostProgram(plan, tuning.instruction_set))
     if steps is None:
-        return program.run(dst, src)
+        return program.run(<char*>copy.dst, <const char*>copy.src, nbytes)
     return note(steps, program.plan.kernel, shape, program.plan)
+
+
+# Waiting until the loops have taken as long as planning would at most doubles the time, whether the
+# shape comes once or a million times.
+cdef bint has_earned_plan(PlanCache cache, bytes key, int64_t items) except -1:
+    items += <int64_t>cache.unplanned_items.pop(key, 0)
+    if items >= loop_items * PLANNING_COST:
+        return True
+    if len(cache.unplanned_items) >= MAX_UNPLANNED_SHAPES:
+        cache.unplanned_items.clear()
+    cache.unplanned_items[key] = items
+    return False
+
+
+cdef inline int run_loops(const Copy* copy, int64_t nbytes) noexcept:
+    cdef const Shape* shape = &copy.shape
+    cdef char* dst = <char*>copy.dst
+    cdef const char* src = <const char*>copy.src
+    if nbytes <= MAX_BYTES_WITH_GIL:
+        loop_walker.copy_nest(shape.axes, shape.rank, shape.itemsize, dst, src)
+    else:
+        with nogil:
+            loop_walker.copy_nest(shape.axes, shape.rank, shape.itemsize, dst, src)
+    return 0
 
 
 cdef int dispatch_device(Copy* copy, Queue queue, list steps) except -1:
@@ -120,9 +138,9 @@ cdef int dispatch_device(Copy* copy, Queue queue, list steps) except -1:
     if steps is not None:
         plan = plan_on_device(shape, device_tuning())
         return note(steps, plan.kernel, shape, plan)
-    if device_cache is None:
+    if device_cache[0] is None:
         device_tuning()
-    cdef PlanCache cache = device_cache
+    cdef PlanCache cache = <PlanCache>device_cache[0]
     cdef bytes key = to_key(shape)
     cdef Launch launch = cache.programs.get(key)
     if launch is None:

@@ -97,18 +97,25 @@ cdef NDBuffer take_tensor(VersionedTensor* managed):
     return wrap_tensor(&managed.tensor, managed.flags, owner)
 
 
+cdef void* consume(object capsule, const char* name, const char* used_name) except? NULL:
+    """NULL unless the capsule has that name. Of several threads, only one gets the pointer."""
+    with cython.critical_section(capsule):
+        if not PyCapsule_IsValid(capsule, name):
+            return NULL
+        PyCapsule_SetName(capsule, used_name)
+    return PyCapsule_GetPointer(capsule, used_name)
+
+
 cdef NDBuffer take_capsule(object capsule):
     cdef ManagedTensor owner
     if not PyCapsule_CheckExact(capsule):
         raise TypeError(f"__dlpack__ must return a capsule, not {type(capsule).__name__}")
-    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
-        pointer = PyCapsule_GetPointer(capsule, "dltensor_versioned")
-        PyCapsule_SetName(capsule, "used_dltensor_versioned")
+    pointer = consume(capsule, "dltensor_versioned", "used_dltensor_versioned")
+    if pointer != NULL:
         return take_tensor(<VersionedTensor*>pointer)
-    if PyCapsule_IsValid(capsule, "dltensor"):
-        owner = ManagedTensor.__new__(ManagedTensor)
-        owner.legacy = <LegacyTensor*>PyCapsule_GetPointer(capsule, "dltensor")
-        PyCapsule_SetName(capsule, "used_dltensor")
+    owner = ManagedTensor.__new__(ManagedTensor)
+    owner.legacy = <LegacyTensor*>consume(capsule, "dltensor", "used_dltensor")
+    if owner.legacy != NULL:
         # It cannot say whether the memory may be written, and JAX's may not.
         return wrap_tensor(&owner.legacy.tensor, FLAG_READ_ONLY, owner)
     cdef const char* raw_name = PyCapsule_GetName(capsule)

@@ -1,4 +1,9 @@
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
+
+# Stream handles. 0 is the legacy default stream too.
+cdef enum:
+    LEGACY_STREAM = 1
+    PER_THREAD_STREAM = 2  # a different stream in each thread
 
 ctypedef unsigned long long Address
 
@@ -8,6 +13,7 @@ cdef struct Functions:
     int (*cuCtxPopCurrent)(void**) noexcept nogil
     int (*cuCtxPushCurrent)(void*) noexcept nogil
     int (*cuCtxGetDevice)(int*) noexcept nogil
+    int (*cuCtxSynchronize)() noexcept nogil
     int (*cuEventCreate)(void**, unsigned) noexcept nogil
     int (*cuEventDestroy)(void*) noexcept nogil
     int (*cuEventQuery)(void*) noexcept nogil
@@ -19,9 +25,11 @@ cdef struct Functions:
     ) noexcept nogil
     int (*cuMemcpyAsync)(Address, Address, size_t, void*) noexcept nogil
     int (*cuPointerGetAttributes)(unsigned, int*, void**, Address) noexcept nogil
+    int (*cuStreamGetCaptureInfo)(void*, int*, uint64_t*, void*, void*, void*) noexcept nogil
     int (*cuStreamGetCtx)(void*, void**) noexcept nogil
     int (*cuStreamIsCapturing)(void*, int*) noexcept nogil
     int (*cuStreamSynchronize)(void*) noexcept nogil
+    int (*cuStreamWaitEvent)(void*, void*, unsigned) noexcept nogil
     int (*cuThreadExchangeStreamCaptureMode)(int*) noexcept nogil
 
 

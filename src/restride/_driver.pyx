@@ -28,6 +28,7 @@ cdef void* primary_context(int device) except NULL:
         find(&cu.cuCtxPopCurrent, "cuCtxPopCurrent")
         find(&cu.cuCtxPushCurrent, "cuCtxPushCurrent")
         find(&cu.cuCtxGetDevice, "cuCtxGetDevice")
+        find(&cu.cuCtxSynchronize, "cuCtxSynchronize")
         find(&cu.cuEventCreate, "cuEventCreate")
         find(&cu.cuEventDestroy, "cuEventDestroy")
         find(&cu.cuEventQuery, "cuEventQuery")
@@ -36,9 +37,11 @@ cdef void* primary_context(int device) except NULL:
         find(&cu.cuLaunchKernel, "cuLaunchKernel")
         find(&cu.cuMemcpyAsync, "cuMemcpyAsync")
         find(&cu.cuPointerGetAttributes, "cuPointerGetAttributes")
+        find(&cu.cuStreamGetCaptureInfo, "cuStreamGetCaptureInfo")
         find(&cu.cuStreamGetCtx, "cuStreamGetCtx")
         find(&cu.cuStreamIsCapturing, "cuStreamIsCapturing")
         find(&cu.cuStreamSynchronize, "cuStreamSynchronize")
+        find(&cu.cuStreamWaitEvent, "cuStreamWaitEvent")
         find(&cu.cuThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode")
         contexts[device] = context
     return <void*><uintptr_t>context
@@ -68,7 +71,7 @@ cdef int leave(bint pushed, int status) except -1:
 def allow_calls_during_capture():
     """Stop this thread's calls from breaking a graph capture that another thread has begun."""
     cdef int mode = RELAXED_CAPTURE
-    primary_context(next(iter(contexts), 0))
+    primary_context(min(contexts.copy(), default=0))
     check(cu.cuThreadExchangeStreamCaptureMode(&mode))
 
 

@@ -22,7 +22,7 @@ cdef enum:
 
 cdef int copy_views(
     View* dst, View* src, object dst_owner, object src_owner, object dtype, object stream,
-    object blocking, object host_resource, object device_resource, object logger
+    object blocking, object host_resource, object device_resource, object logger, int* writer
 ) except -1:
     cdef Copy copy
     ranges = partial_ranges(dtype, dst_owner)
@@ -30,6 +30,7 @@ cdef int copy_views(
     if host_resource is not None or device_resource is not None:
         check_resources(host_resource, device_resource, working_device(dst, src))
     if on_host and has_work and ranges is None and logger is None and not spans_meet(&copy):
+        writer[0] = HOST
         return dispatch(&copy, None, None)
 
     cdef Job job = Job.__new__(Job)
@@ -39,15 +40,16 @@ cdef int copy_views(
         job.queue = open_queue(dst, src, stream, job.blocking)
     if logger is not None:
         logger.debug("%s", describe(dst, src, &copy if has_work else NULL, ranges, job.blocking))
+    writer[0] = working_device(dst, src)
     try:
         if has_work:
             perform(dst, src, &copy, ranges, job)
-        if job.blocking and not on_host:
-            job.queue.wait()
-            has_work = False
     finally:
         # After an interrupt too, as part of the work may be queued.
-        if has_work and not on_host:
+        if job.blocking and not on_host:
+            job.queue.wait()
+            writer[0] = HOST
+        elif has_work and not on_host:
             written = dst_span(&copy) if dst.device == HOST else Span(0, 0)
             job.queue.hold_memory((dst_owner, src_owner), 2 * count_bytes(&copy.shape), written)
     return 0

@@ -1,6 +1,7 @@
 # cython: auto_pickle=False
 """Hands a buffer to others, through DLPack, the CUDA array interface or the buffer protocol."""
 
+cimport cython
 from cpython.buffer cimport PyBUF_FORMAT, PyObject_GetBuffer
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_New
@@ -16,9 +17,9 @@ from restride._dlpack_abi cimport (
     MAJOR_VERSION, MINOR_VERSION, ExchangeApi, LegacyTensor, SetError, Tensor, VersionedTensor,
 )
 from restride._dlpack_import cimport device_of, take_tensor
+from restride._driver cimport LEGACY_STREAM
 from restride._geometry cimport Geometry, has_negative_stride, is_live, scaled_stride
 from restride._layout cimport StridedLayout
-from restride._ordering cimport LEGACY_STREAM
 from restride._view cimport HOST, MAX_RANK
 
 import atexit
@@ -322,12 +323,13 @@ cdef dict cuda_array_interface(NDBuffer buffer):
         interface["data"] = 0, buffer._readonly
     base = buffer if buffer._base is None else buffer._base
     interface["stream"] = None
-    if (mark := base._last_write) is not None:
+    if (mark := base.last_write()) is not None:
         interface["stream"] = handle = mark.lasting_handle()
         # The protocol has the stream live as long as the array, whatever is written later.
         if handle != LEGACY_STREAM:
-            if base._exported_streams is None:
-                base._exported_streams = {}
+            with cython.critical_section(base):
+                if base._exported_streams is None:
+                    base._exported_streams = {}
             base._exported_streams[handle] = mark
     return interface
 

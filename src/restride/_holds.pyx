@@ -1,25 +1,26 @@
 """Keeps memory alive under queued GPU work, even if the caller drops every reference to it.
 
 A thread lets go of it soon after the work ends, so that it does not wait for restride's next call.
-The GIL guards the state here: nothing gives it up between a look at a hold and the change to it.
+A critical section on `devices` guards the state here. Like the GIL, it is given up during a wait,
+so nothing may wait between a look at a hold and the change to it.
 """
 
 cimport cython
 
-from restride._driver cimport Event
+from restride._driver cimport PER_THREAD_STREAM, Event
 
+import atexit
 import time
 from collections import deque
 
 cdef enum:
-    PER_THREAD_STREAM = 2
     MAX_SPARE_EVENTS = 1024
     # A stream may pin this fraction of its device's memory before its caller has to wait. Without
     # a limit, a loop that runs ahead of the GPU would pin every temporary that it makes.
     HELD_MEMORY_DIVISOR = 16
     UNLIMITED_HOLDS = 2
 
-cdef double FIRST_PAUSE = 0.001, LONGEST_PAUSE = 0.02
+cdef double FIRST_PAUSE = 0.001, LONGEST_PAUSE = 0.02, EXIT_WAIT = 1.0
 
 
 @cython.final
@@ -59,9 +60,17 @@ cdef class Backlog:
 cdef dict devices = {}
 cdef int64_t hold_count = 0, download_count = 0
 cdef object alarm = None  # a lock that the releasing thread sleeps on while nothing is held
+cdef bint is_exiting = False
 
 
 cdef int hold(
+    int device_id, void* stream, tuple objects, int64_t nbytes, Span host_written
+) except -1:
+    with cython.critical_section(devices):
+        return add_hold(device_id, stream, objects, nbytes, host_written)
+
+
+cdef int add_hold(
     int device_id, void* stream, tuple objects, int64_t nbytes, Span host_written
 ) except -1:
     global hold_count, download_count
@@ -71,7 +80,6 @@ cdef int hold(
     cdef Backlog backlog = device.streams.get(<uintptr_t>stream)
     cdef bint is_download = host_written.start != host_written.end
     cdef Hold held
-    # That handle names a different stream in each thread.
     if backlog is not None and backlog.holds and <uintptr_t>stream != PER_THREAD_STREAM:
         held = backlog.holds[-1]
         if not is_download and same_objects(held.objects, objects):
@@ -110,13 +118,14 @@ cdef int wait_for_host_writes(Span span) except -1:
     cdef Device device
     cdef Backlog backlog
     cdef Hold held
-    if download_count == 0:
-        return 0
-    for device in list(devices.values()):
-        for backlog in list(device.streams.values()):
-            for held in list(backlog.holds):
-                if held.host_written.start < span.end and span.start < held.host_written.end:
-                    held.event.wait()
+    with cython.critical_section(devices):
+        if download_count == 0:
+            return 0
+        for device in list(devices.values()):
+            for backlog in list(device.streams.values()):
+                for held in list(backlog.holds):
+                    if held.host_written.start < span.end and span.start < held.host_written.end:
+                        held.event.wait()
     return 0
 
 
@@ -124,23 +133,25 @@ cpdef release_finished():
     """Let go of all that finished work was keeping alive."""
     cdef Device device
     cdef Backlog backlog
-    if hold_count == 0:
-        return
-    for device in list(devices.values()):
-        for stream, backlog in list(device.streams.items()):
-            release_from(device, backlog)
-            if not backlog.holds and device.streams.get(stream) is backlog:
-                del device.streams[stream]
+    with cython.critical_section(devices):
+        if hold_count == 0:
+            return
+        for device in list(devices.values()):
+            for stream, backlog in list(device.streams.items()):
+                release_from(device, backlog)
+                if not backlog.holds and device.streams.get(stream) is backlog:
+                    del device.streams[stream]
 
 
 def wait_for_all():
     """Wait for all work that keeps something alive, and let go of that."""
     cdef Device device
     cdef Backlog backlog
-    for device in list(devices.values()):
-        for backlog in list(device.streams.values()):
-            if backlog.holds:
-                (<Hold>backlog.holds[-1]).event.wait()
+    with cython.critical_section(devices):
+        for device in list(devices.values()):
+            for backlog in list(device.streams.values()):
+                if backlog.holds:
+                    (<Hold>backlog.holds[-1]).event.wait()
     release_finished()
 
 
@@ -161,28 +172,47 @@ cdef int release_from(Device device, Backlog backlog) except -1:
 
 cdef int wake_releaser() except -1:
     global alarm
-    if alarm is not None:
-        if alarm.locked():
-            alarm.release()
-        return 0
-    import threading
+    if alarm is None:
+        import threading
 
-    alarm = threading.Lock()
-    try:
-        threading.Thread(target=release_forever, name="restride-release", daemon=True).start()
-    except RuntimeError:
-        alarm = None  # No thread can start now. Waits and allocations release too.
+        lock = threading.Lock()
+        if alarm is None:  # The import may have let another thread in.
+            alarm = lock
+            start_releaser(threading.Thread(None, _release, "restride-release", daemon=True))
+    elif alarm.locked():
+        alarm.release()
     return 0
 
 
-def release_forever():
+cdef int start_releaser(thread) except -1:
+    global alarm
+    try:
+        thread.start()
+    except RuntimeError:
+        alarm = None  # No thread can start now. Waits and allocations release too.
+    else:
+        atexit.register(_stop_releaser, thread)
+    return 0
+
+
+def _release():
     from restride._driver import allow_calls_during_capture
 
     allow_calls_during_capture()
     cdef double pause
-    while alarm.acquire():
+    while not is_exiting and alarm.acquire():
         pause = FIRST_PAUSE
-        while hold_count:
+        while hold_count and not is_exiting:
             time.sleep(pause)
             release_finished()
             pause = min(1.5 * pause, LONGEST_PAUSE)
+
+
+# Python ends a daemon thread wherever it is, and inside a C++ destructor that aborts the process.
+# What is still held is never freed, so queued work keeps its memory to the end.
+def _stop_releaser(thread):
+    global is_exiting
+    with cython.critical_section(devices):
+        is_exiting = True
+        wake_releaser()
+    thread.join(EXIT_WAIT)

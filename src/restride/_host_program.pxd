@@ -20,6 +20,7 @@ cdef extern from "_cpu/run.hpp" namespace "restride" nogil:
 
     cppclass Program:
         Program(Plan) except +
+        int64_t boxes
 
     struct Walker:
         const char* name
@@ -31,7 +32,7 @@ cdef class HostProgram:
     cdef const Walker* walker
     cdef readonly object plan
 
-    cdef int run(self, char* dst, const char* src) except -1
+    cdef int run(self, char* dst, const char* src, int64_t nbytes) except -1
 
 
 cdef const Walker* find_walker(str instruction_set) except NULL

@@ -1,11 +1,14 @@
 """Hands host plans to the C++ engine."""
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 
 
 cdef extern from "_cpu/run.hpp" namespace "restride" nogil:
     vector[const Walker*] supported_walkers() except +
-    void run_program "restride::run"(const Program&, const Walker&, char*, const char*) except +
+    int64_t run_program "restride::run"(
+        const Program&, const Walker&, char*, const char*, int64_t, int64_t
+    ) except +
 
 
 cdef dict KERNELS = {
@@ -65,7 +68,12 @@ cdef class HostProgram:
         self.program.reset(new Program(native))
         self.plan = plan
 
-    cdef int run(self, char* dst, const char* src) except -1:
-        with nogil:
-            run_program(self.program.get()[0], self.walker[0], dst, src)
-        return 0
+    cdef int run(self, char* dst, const char* src, int64_t nbytes) except -1:
+        cdef const Program* program = self.program.get()
+        cdef int64_t done = 0
+        while True:
+            with nogil:
+                done = run_program(program[0], self.walker[0], dst, src, nbytes, done)
+            if done == program.boxes:
+                return 0
+            PyErr_CheckSignals()

@@ -11,6 +11,9 @@ cdef enum HostMemory:
     PARTLY_PINNED  # the driver refuses to copy this in one piece
 
 
+cpdef uintptr_t stream_handle(object stream) except? 0
+
+
 cdef class Launch:
     cdef object kernel
     cdef void* function

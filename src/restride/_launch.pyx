@@ -5,12 +5,13 @@ Work runs in the primary context of its device. The caller's current context is 
 
 cimport cython
 
-from restride._driver cimport check, cu, enter, leave, primary_context
+from restride._driver cimport (
+    LEGACY_STREAM, PER_THREAD_STREAM, check, cu, enter, leave, primary_context,
+)
 from restride._holds cimport hold, release_finished
 
+# Attributes of a pointer
 cdef enum:
-    LAST_DEFAULT_STREAM = 2  # 0 and 1 are the legacy default stream, 2 the thread's own
-    # Attributes of a pointer
     MEMORY_TYPE = 2
     IS_MANAGED = 8
     RANGE_START = 11
@@ -25,7 +26,9 @@ cpdef uintptr_t stream_handle(stream) except? 0:
             "work on GPU memory needs a stream, and an NDBuffer has no current one: pass stream=, "
             "such as a cuda.core or CuPy stream, or 0 for the default stream"
         )
-    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+    if type(stream) is int:
+        handle = stream
+    elif (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
         handle = protocol()[1]
     elif hasattr(stream, "synchronize"):
         handle = getattr(stream, "ptr", stream)  # CuPy before 14
@@ -41,7 +44,7 @@ cpdef uintptr_t stream_handle(stream) except? 0:
 cdef int device_of(uintptr_t stream, int expected, void* expected_context) except -1:
     cdef void* context
     cdef int device
-    if stream <= LAST_DEFAULT_STREAM:
+    if stream <= PER_THREAD_STREAM:
         return expected
     check(cu.cuStreamGetCtx(<void*>stream, &context))
     if context == expected_context:
@@ -133,7 +136,7 @@ cdef class Queue:
 
     cpdef bint is_capturing(self) except -1:
         cdef int state = 0
-        if self.handle < LAST_DEFAULT_STREAM:
+        if self.handle <= LEGACY_STREAM:
             return False  # the legacy stream cannot be captured
         cdef bint pushed = enter(self.context)
         leave(pushed, cu.cuStreamIsCapturing(<void*>self.handle, &state))

@@ -103,8 +103,9 @@ cdef class StridedLayout:
                 transforms.divide_byte_strides(&draft)
         # As for a tuple, a second __init__ does nothing. Tested last, since reading the
         # arguments can run code that makes the first call.
-        if self.geometry.itemsize == 0:
-            store(self, &draft)
+        with cython.critical_section(self):
+            if self.geometry.itemsize == 0:
+                store(self, &draft)
 
     def __dealloc__(self):
         if self.geometry.ndim > INLINE_RANK:

@@ -1,15 +1,13 @@
 from libc.stdint cimport uint64_t, uintptr_t
 
-cdef enum:
-    LEGACY_STREAM = 1
-    PER_THREAD_STREAM = 2
+from restride._driver cimport Event
 
 
 cdef class Mark:
     cdef object stream
     cdef uintptr_t handle
     cdef int device
-    cdef void* event  # stands in for a stream that cannot be used later
+    cdef Event event  # stands in for a stream that cannot be used later
     cdef uint64_t capture  # the graph capture in which the event was recorded, or 0
 
     cdef int share_capture(self, int device, object stream) except -1

@@ -1,9 +1,8 @@
 """The public controls over what restride keeps for the whole process."""
 
 import operator
-import sys
 
-from restride import _dispatch
+from restride import _dispatch, _staging
 from restride._host import MAX_THREADS
 
 
@@ -20,7 +19,9 @@ def set_num_threads(count: int, /) -> None:
     count = operator.index(count)
     if not 1 <= count <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    _dispatch.set_host_tuning(_dispatch.host_tuning()._replace(threads=count))
+    tuning = _dispatch.host_tuning()
+    if count != tuning.threads:  # A new tuning discards the plans.
+        _dispatch.set_host_tuning(tuning._replace(threads=count))
 
 
 def release_staging() -> None:
@@ -28,5 +29,4 @@ def release_staging() -> None:
 
     This waits for any transfer that is still queued. The next transfer allocates afresh.
     """
-    if staging := sys.modules.get("restride._cuda.staging"):
-        staging.release()
+    _staging.release()

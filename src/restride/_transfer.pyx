@@ -10,12 +10,13 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uintptr_t
 
-from restride._dispatch cimport device_name, dispatch, to_problem
+from restride._dispatch cimport PlanCache, device_name, dispatch, to_key, to_problem
 from restride._holds cimport wait_for_host_writes
 from restride._launch cimport PAGEABLE, PINNED, HostMemory
 from restride._simplify cimport (
     count_bytes, drop_repeats, dst_span, lay_out_like, simplify, src_span,
 )
+from restride._staging cimport Ring, Slot, ring_for
 from restride._view cimport HOST, Span, View
 
 from restride._plan.axes import Problem
@@ -25,24 +26,39 @@ cdef enum:
     DOWNLOADS_IN_FLIGHT = 3
     # From this size on, a download would leave the cache before it is used.
     UNCACHED_BYTES = 32 << 20
+    # A wait for the stream cannot be interrupted, so a blocking transfer queues no more than this.
+    MAX_QUEUED_CHUNKS = 64
+    MAX_LISTED_CHUNKS = 64
 
-cdef object tuning = None, plan_transfer, staging
-cdef int64_t short_bytes, unstaged_bytes
+cdef list current_cache = [None]
+
+
+cdef PlanCache plan_cache():
+    if current_cache[0] is None:
+        from restride._plan.transfer import TransferTuning
+        set_transfer_tuning(TransferTuning())
+    return <PlanCache>current_cache[0]
 
 
 def transfer_tuning():
-    if tuning is None:
-        from restride._plan.transfer import TransferTuning
-        set_transfer_tuning(TransferTuning())
-    return tuning
+    return plan_cache().tuning
 
 
 def set_transfer_tuning(new):
-    global tuning, plan_transfer, staging, short_bytes, unstaged_bytes
-    from restride._cuda import staging
-    from restride._plan.transfer import plan_transfer
-    short_bytes, unstaged_bytes = new.short_bytes, new.unstaged_bytes
-    tuning = new
+    current_cache[0] = PlanCache(new)
+
+
+# The plan, and its chunks.
+cdef tuple planned(PlanCache cache, const Copy* copy, bint is_upload, bint in_place):
+    key = to_key(&copy.shape), is_upload, in_place
+    cached = cache.programs.get(key)
+    if cached is None:
+        from restride._plan.transfer import plan_transfer
+        plan = plan_transfer(to_problem(&copy.shape), is_upload, in_place, cache.tuning)
+        chunks = tuple(plan.chunks()) if plan.chunk_count <= MAX_LISTED_CHUNKS else None
+        cached = cache.keep(key, (plan, chunks))
+    plan, chunks = cached
+    return plan, plan.chunks() if chunks is None else chunks
 
 
 @cython.final
@@ -52,11 +68,11 @@ cdef class Job:
 
 
 cdef int transfer(const Copy* copy, int src_device, Job job) except -1:
-    if tuning is None:
-        transfer_tuning()
+    cdef PlanCache cache = plan_cache()
     if copy.shape.device != HOST and src_device != HOST:
-        return transfer_between_gpus(copy, src_device, job)
+        return transfer_between_gpus(copy, src_device, job, cache)
 
+    tuning = cache.tuning
     cdef bint is_upload = src_device == HOST
     cdef int device = max(copy.shape.device, src_device)
     cdef Span span = src_span(copy) if is_upload else dst_span(copy)
@@ -67,20 +83,22 @@ cdef int transfer(const Copy* copy, int src_device, Job job) except -1:
     cdef bint is_pinned = kind == PINNED
     # The bus reads its source later, when a caller who has not waited may have changed it.
     cdef bint unstaged = (job.blocking or not is_upload) and (
-        is_pinned or (kind == PAGEABLE and nbytes <= unstaged_bytes)
+        is_pinned or (kind == PAGEABLE and nbytes <= <int64_t>tuning.unstaged_bytes)
     )
-    if unstaged and copy.shape.rank == 0:
+    cdef bint is_long = nbytes > MAX_QUEUED_CHUNKS * <int64_t>tuning.max_chunk_bytes
+    if unstaged and copy.shape.rank == 0 and not (is_long and job.blocking):
         return cross_bus(copy.dst, copy.src, nbytes, is_upload, device, None, job)
 
     cdef Pipeline pipeline = Pipeline.__new__(Pipeline)
     pipeline.job, pipeline.is_upload, pipeline.device = job, is_upload, device
+    pipeline.tuning = tuning
     cdef View dst, src
     to_views(copy, src_device, &dst, &src)
     cdef View crossing = src if is_upload else dst
     drop_repeats(&crossing)
     cdef View block = crossing
     nbytes = lay_out_like(&block, &crossing)
-    cdef bint is_short = nbytes <= short_bytes
+    cdef bint is_short = nbytes <= <int64_t>tuning.short_bytes
     pipeline.in_place = unstaged and (is_pinned or not is_short) and is_block(&crossing, &block)
     pipeline.permutes_on_host = is_short and not pipeline.in_place
     pipeline.skips_cache = not is_short if is_upload else nbytes >= UNCACHED_BYTES
@@ -91,13 +109,15 @@ cdef int transfer(const Copy* copy, int src_device, Job job) except -1:
         if is_short:
             pipeline.move(&dst, &src)
         else:
-            plan = plan_transfer(to_problem(&copy.shape), is_upload, pipeline.in_place, tuning)
-            pipeline.plan, pipeline.chunk_bytes = plan, plan.chunk_bytes
-            for chunk in plan.chunks():
+            pipeline.plan, chunks = planned(cache, copy, is_upload, pipeline.in_place)
+            pipeline.chunk_bytes = pipeline.plan.chunk_bytes
+            for count, chunk in enumerate(chunks, 1):
                 select(copy, chunk, &dst, &src)
                 pipeline.move(&dst, &src)
                 if job.steps is not None:
                     break
+                if job.blocking and pipeline.in_place and count % MAX_QUEUED_CHUNKS == 0:
+                    job.queue.wait()
                 PyErr_CheckSignals()
         while pipeline.arriving:
             pipeline.unpack_oldest()
@@ -111,7 +131,7 @@ cdef int transfer(const Copy* copy, int src_device, Job job) except -1:
 cdef class Arrival:
     """A chunk on its way down, and the copy that will unpack it."""
 
-    cdef object slot
+    cdef Slot slot
     cdef Copy unpack
 
 
@@ -119,14 +139,15 @@ cdef class Arrival:
 @cython.internal
 cdef class Pipeline:
     cdef Job job
-    cdef object plan
+    cdef object tuning, plan
     cdef int device
     cdef int64_t chunk_bytes
     cdef bint is_upload
     cdef bint skips_cache  # the host's writes will not be read from there
     cdef bint in_place  # the bus reads or writes the host's array itself
     cdef bint permutes_on_host  # blocks are in the order of the GPU's array, not the host's
-    cdef object host_ring, device_ring, device_slot
+    cdef Ring host_ring, device_ring
+    cdef Slot device_slot
     cdef list arriving
 
     cdef int move(self, const View* dst, const View* src) except -1:
@@ -216,11 +237,11 @@ cdef class Pipeline:
     cdef int cross(self, uintptr_t dst, uintptr_t src, int64_t size) except -1:
         return cross_bus(dst, src, size, self.is_upload, self.device, self.plan, self.job)
 
-    cdef object ring(self, bint on_host):
+    cdef Ring ring(self, bint on_host):
         resource = self.job.host_resource if on_host else self.job.device_resource
-        return staging.ring_for(self.job.queue, on_host, self.chunk_bytes, tuning, resource)
+        return ring_for(self.job.queue, on_host, self.chunk_bytes, self.tuning, resource)
 
-    cdef object take_host_slot(self, bint must):
+    cdef Slot take_host_slot(self, bint must):
         if self.job.steps is not None:
             return None
         if self.host_ring is None:
@@ -252,24 +273,27 @@ cdef class Pipeline:
 
 
 # Each chunk is downloaded into pinned memory and uploaded from there, which needs no peer access.
-cdef int transfer_between_gpus(const Copy* copy, int src_device, Job job) except -1:
+cdef int transfer_between_gpus(
+    const Copy* copy, int src_device, Job job, PlanCache cache
+) except -1:
     cdef Job down = job_on(src_device, job), up = job_on(copy.shape.device, job)
     cdef View dst, src, block
     cdef Copy step
     to_views(copy, src_device, &dst, &src)
-    plan = plan_transfer(to_problem(&copy.shape), False, False, tuning)
-    ring = slot = None
+    plan, chunks = planned(cache, copy, False, False)
+    cdef Ring ring = None
+    cdef Slot slot = None
     if job.steps is None:
         job.queue.wait()
-        ring = staging.ring_for(up.queue, True, plan.chunk_bytes, tuning, job.host_resource)
+        ring = ring_for(up.queue, True, plan.chunk_bytes, cache.tuning, job.host_resource)
         slot = ring.take(up.queue, True, False, job.logger)
     try:
-        for chunk in plan.chunks():
+        for chunk in chunks:
             select(copy, chunk, &dst, &src)
             block = dst
             lay_out_like(&block, &dst)
             block.device = HOST
-            block.address += 0 if slot is None else <uintptr_t>slot.address
+            block.address += 0 if slot is None else slot.address
             simplify(&block, &src, &step)
             transfer(&step, src_device, down)
             if slot is not None:

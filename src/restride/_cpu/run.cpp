@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <new>
 
@@ -15,6 +16,9 @@ namespace {
 constexpr int64_t kShares = 2;
 // The shortest range is this fraction of a thread's even share.
 constexpr int64_t kShortestRangeDivisor = 32;
+// A thread looks at the clock between ranges, and takes no more once the turn is over.
+constexpr int64_t kLongestRangeBytes = 16 << 20;
+constexpr std::chrono::milliseconds kTurn{200};
 
 // Returns null if there is no memory.
 char* thread_scratch(int64_t bytes) {
@@ -43,25 +47,33 @@ std::vector<const Walker*> supported_walkers() {
   return walkers;
 }
 
-void run(const Program& program, const Walker& walker, char* dst, const char* src) {
+int64_t run(const Program& program, const Walker& walker, char* dst, const char* src,
+            int64_t nbytes, int64_t start) {
   char* const own_scratch = thread_scratch(program.scratch_bytes);
   if (!own_scratch) throw std::bad_alloc();
   const int64_t boxes = program.boxes, threads = program.plan.threads;
-  if (threads == 1) return walker.copy_boxes(program, dst, src, 0, boxes, own_scratch);
+  if (threads == 1 && nbytes <= kLongestRangeBytes) {
+    walker.copy_boxes(program, dst, src, start, boxes, own_scratch);
+    return boxes;
+  }
 
-  const int64_t shortest = boxes / (threads * kShortestRangeDivisor) + 1;
-  std::atomic<int64_t> next{0};
+  const int64_t longest = boxes / (nbytes / kLongestRangeBytes + 1) + 1;
+  const int64_t shortest = threads == 1 ? boxes : boxes / (threads * kShortestRangeDivisor) + 1;
+  const auto end_of_turn = std::chrono::steady_clock::now() + kTurn;
+  std::atomic<int64_t> next{start};
   run_with_helpers(int(threads - 1), [&] {
     char* const scratch = thread_scratch(program.scratch_bytes);
     if (!scratch) return;
     for (int64_t first = next; first < boxes; first = next) {
-      const int64_t length = std::max(shortest, (boxes - first) / (kShares * threads));
-      const int64_t last = std::min(boxes, first + length);
+      const int64_t share = std::max(shortest, (boxes - first) / (kShares * threads));
+      const int64_t last = std::min(boxes, first + std::min(share, longest));
       if (next.compare_exchange_weak(first, last)) {
         walker.copy_boxes(program, dst, src, first, last, scratch);
+        if (std::chrono::steady_clock::now() > end_of_turn) return;
       }
     }
   });
+  return next;
 }
 
 }  // namespace restride

@@ -1,11 +1,14 @@
 """Allocates from memory resources, which follow cuda.core's protocol."""
 
+import weakref
 from contextlib import suppress
 from typing import Any
 
 from restride import _holds
 from restride._cuda import driver
 from restride._launch import Queue, stream_handle
+
+_PINNED_FOR_ALL_GPUS = 1
 
 
 class ForeignStream:
@@ -58,6 +61,40 @@ def allocate_on_host(size: int, stream: object, resource: Any) -> tuple[object, 
         block = _ask(resource, size, idle_stream, "the host")
         idle_stream.sync()
         return block
+
+
+def allocate_staging(size: int, queue: Queue, on_host: bool, resource: Any) -> tuple[object, int]:
+    if resource is None:
+        block = _DriverBlock(size, queue.device, on_host)
+        return block, block.address
+    if on_host:
+        return allocate_on_host(size, None, resource)
+    return allocate(size, queue.device, queue.stream, resource)
+
+
+class _DriverBlock:
+    """Memory that belongs to no stream."""
+
+    def __init__(self, size: int, device_id: int, on_host: bool) -> None:
+        with driver.on_device(device_id):
+            try:
+                if on_host:
+                    self.address = int(driver.call("cuMemHostAlloc", size, _PINNED_FOR_ALL_GPUS))
+                else:
+                    self.address = int(driver.call("cuMemAlloc", size))
+            except MemoryError as error:
+                place = "pinned host memory" if on_host else f"memory on cuda:{device_id}"
+                raise MemoryError(
+                    f"a transfer needs {size} bytes of {place} for staging: free some, or pass a "
+                    "memory resource to copy_"
+                ) from error
+        free = "cuMemFreeHost" if on_host else "cuMemFree"
+        weakref.finalize(self, _free, free, self.address, device_id).atexit = False
+
+
+def _free(function: str, address: int, device_id: int) -> None:
+    with driver.on_device(device_id):
+        driver.call(function, address)
 
 
 def _check_is_resource(resource: Any) -> None:

@@ -5,7 +5,6 @@ neighbours: pack on the host, cross the bus, permute on the GPU. A download runs
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import product
 from math import inf, prod
 from typing import NamedTuple
@@ -64,7 +63,6 @@ class TransferPlan(NamedTuple):
         return f"these steps repeat for {self.chunk_count} chunks of up to {self.chunk_bytes} bytes"
 
 
-@lru_cache(maxsize=256)
 def plan_transfer(
     problem: Problem, is_upload: bool, in_place: bool, tuning: TransferTuning
 ) -> TransferPlan:
