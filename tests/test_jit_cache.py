@@ -93,6 +93,32 @@ def test_eight_processes_on_an_empty_cache_then_a_warm_start(folder):
     assert children(1, [7001, 7002]) == [0]
 
 
+def test_threads_share_a_small_cache_from_the_first_import(folder):
+    script = f"""if True:
+        import sys, threading, restride
+        from concurrent.futures import ThreadPoolExecutor
+        from restride._jit import cache
+        cache.MAX_DISK_BYTES, cache.MAX_MEMORY_BYTES = 2500, 1500
+        sys.setswitchinterval(1e-5)
+        start = threading.Barrier(8)
+
+        def work(first):
+            start.wait()
+            sources = [f"#define VALUE {{7000 + n % 6}}\\n" for n in range(first, first + 6)]
+            compile = restride.jit.compile
+            return [compile(each + {KERNEL!r}, arch="80", output="ptx").code for each in sources]
+
+        with ThreadPoolExecutor(8) as pool:
+            print(b"".join(sum(pool.map(work, range(8)), [])).decode())
+    """
+    site = Path(rs.__file__).parents[1]
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=site)
+    assert done.stderr == ""
+    expected = [7000 + n % 6 for first in range(8) for n in range(first, first + 6)]
+    assert stored_values(done.stdout) == expected
+    assert 0 < len(entries(folder)) < 6
+
+
 def obey_permissions():
     """Takes from root, in the program about to start, the right to ignore file modes."""
     drop_capability, dac_override, dac_read_search = 24, 1, 2

@@ -5,6 +5,8 @@ import os
 import pickle
 import struct
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -150,10 +152,35 @@ def test_wrong_launch_sizes(grid, block, shared_bytes, error, words):
         rs.jit.Kernel(AXPY, "demo::axpy<float>").launch(grid, block, shared_bytes=shared_bytes)
 
 
-@pytest.mark.parametrize(("name", "words"), [("missing", "missing"), ("helper", "__global__")])
-def test_the_name_must_be_a_kernel(name, words, launches):
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("missing", "missing"), ("helper", "__global__"), ("by_reference", "take a reference")],
+)
+def test_the_name_must_be_a_kernel_that_can_be_launched(name, words, launches):
+    source = "void helper() {} __global__ void by_reference(const restride::view<int, 1>&) {}"
     with pytest.raises(rs.jit.CompileError, match=words):
-        rs.jit.Kernel("void helper() {}", name).launch(1, 1)
+        rs.jit.Kernel(source, name).launch(1, 1)
+
+
+def test_threads_that_race_to_the_first_launch_share_one_function(launches, monkeypatch):
+    all_loading, used = threading.Barrier(4, timeout=60), []
+
+    class Function:
+        def __init__(self, *_):
+            all_loading.wait()
+
+        def check(self, *_):
+            pass
+
+        def launch(self, *arguments):
+            used.append((self, arguments[-1]))
+
+    monkeypatch.setattr(kernel_module, "Function", Function)
+    kernel = rs.jit.Kernel("__global__ void f(char) {}", "f")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: kernel.launch(1, 1, n), range(4)))
+    assert sorted(arguments for _, arguments in used) == [[bytes([n])] for n in range(4)]
+    assert len({function for function, _ in used}) == 1
 
 
 PAIR = np.dtype([("weight", "f8"), ("label", "i4")], align=True)

@@ -146,6 +146,10 @@ void test_owning_export() {
   CHECK(read_only->flags == DLPACK_FLAG_BITMASK_READ_ONLY);
   CHECK(at(to_mdspan<const int, 2>(*read_only), 1, 2) == 8);
   CHECK_REFUSED((to_mdspan<int, 2>(*read_only)), "writable", "read-only", "const");
+  read_only->flags = DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
+  CHECK(at(to_mdspan<int, 2>(*read_only), 1, 2) == 8);
+  read_only->dl_tensor.dtype = {kDLFloat4_e2m1fn, 4, 2};
+  CHECK_REFUSED((to_mdspan<int, 2>(*read_only)), "packed", "padded");
   read_only->version.major = 2;
   CHECK_REFUSED((to_mdspan<const int, 2>(*read_only)), "major version 1", "got 2");
 
@@ -362,7 +366,8 @@ int main() {
   test_element_types();
   test_view();
 #ifdef WITH_CCCL
-  test_cccl();
+  test_cccl_mdspans();
+  test_cuda_element_types();
 #endif
   std::printf("%d checks passed\n", checks_passed);
 }

@@ -8,10 +8,13 @@
 #include <cuda/mdspan>
 #include <cuda/std/complex>
 
-inline void test_cccl() {
+inline void test_cccl_mdspans() {
   using Extents = cuda::std::dextents<std::int64_t, 2>;
   using Right = cuda::std::layout_right;
   using restride::layout_any_stride;
+  const DLTensor t{};
+
+#if CCCL_VERSION >= 3001000
   int data[6];
   const auto device_of = [](const auto& holder) { return holder.get().device.device_type; };
   const cuda::host_mdspan<int, Extents> host(data, 2, 3);
@@ -26,11 +29,12 @@ inline void test_cccl() {
   const cuda::std::mdspan<int, Extents, Right, Wrapped> wrapped(data, 2, 3);
   CHECK(device_of(to_dlpack<DLTensor>(wrapped, 0)) == kDLCUDA);
 
-  const DLTensor t{};
   static_assert(std::is_same_v<decltype(restride::to_device_mdspan<int, 2, Right>(t)),
                                cuda::device_mdspan<int, Extents>>);
   static_assert(std::is_same_v<decltype(restride::to_managed_mdspan<int, 2>(t)),
                                cuda::managed_mdspan<int, Extents, layout_any_stride>>);
+#endif
+
   static_assert(
       std::is_same_v<decltype(to_mdspan<int, 2, Right>(t)), cuda::std::mdspan<int, Extents>>);
   static_assert(
@@ -43,7 +47,9 @@ inline void test_cccl() {
   const auto relaxed = to_dlpack<DLTensor>(cuda::std::mdspan(data, flipped));
   CHECK(relaxed.get().data == data + 2 && strides_of(relaxed.get()) == Ints{3, -1});
 #endif
+}
 
+inline void test_cuda_element_types() {
   CHECK(travels_as<__half>(kDLFloat, 16) && travels_as<__half2>(kDLFloat, 16, 2));
   CHECK(travels_as<__nv_bfloat16>(kDLBfloat, 16) && travels_as<__nv_bfloat162>(kDLBfloat, 16, 2));
   CHECK(travels_as<__nv_fp8_e4m3>(kDLFloat8_e4m3fn, 8));

@@ -1,6 +1,6 @@
 // Each marked line must fail to compile, with the words after "error:". Without MISUSE, all is
 // well.
-#include <cuda/mdspan>
+#include <cuda/std/mdspan>
 #include <restride/dlpack.hpp>
 #include <vector>
 
@@ -30,9 +30,9 @@ struct Legacy {
   dlpack_tensor dl_tensor;
 };
 
-void misuse(Span<int> plain, cuda::device_mdspan<int, Extents> device,
-            cuda::host_mdspan<int, Extents> host, dlpack_tensor tensor, std::vector<int> values,
+void misuse(Span<int> plain, dlpack_tensor tensor, std::vector<int> values,
             view<const int, 1> constant, view<int, 2> matrix) {
+  auto device = to_device_mdspan<int, 1>(tensor);
   auto holder = to_dlpack(device, 0);
   (void)to_owning_dlpack(plain, std::move(values));
   (void)to_mdspan<int, 1>(holder.get());
@@ -41,7 +41,7 @@ void misuse(Span<int> plain, cuda::device_mdspan<int, Extents> device,
   to_dlpack(plain).get();                                          // error: deleted
   std::move(holder).get();                                         // error: deleted
   (void)to_dlpack(device);                                         // error: ordinal of its GPU
-  (void)to_dlpack(host, 0);                                        // error: only a device mdspan
+  (void)to_dlpack(plain, 0);                                       // error: only a device mdspan
   (void)to_dlpack(Span<Unknown>());                                // error: Specialize
   (void)to_dlpack(Span<long double>());                            // error: Specialize
   (void)to_dlpack(Span<Padded>());                                 // error: must fill

@@ -146,7 +146,9 @@ class Kernel:
                     f"{self._name} has other parameters on GPU {device_id} than it had before: "
                     "make a new Kernel after editing a header, and keep __CUDA_ARCH__ out of them"
                 )
-            self._functions[device_id] = Function(build.cubin, build.mangled_name, device_id)
+            # Of two threads that get here, the first wins: a graph may have captured its function.
+            loaded = Function(build.cubin, build.mangled_name, device_id)
+            self._functions.setdefault(device_id, loaded)
         return self._functions[device_id]
 
 

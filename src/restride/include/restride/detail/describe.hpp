@@ -16,6 +16,7 @@ namespace restride::detail {
 enum device_type { kCpu = 1, kCuda = 2, kCudaPinned = 3, kRocmPinned = 11, kCudaManaged = 13 };
 
 inline constexpr std::uint64_t kReadOnlyFlag = 1;
+inline constexpr std::uint64_t kPaddedFlag = 4;
 
 template <class Element>
 constexpr dlpack_dtype checked_dtype() {

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <string>
 #include <type_traits>
 
@@ -32,6 +31,9 @@ const auto& unwrap(const Tensor& tensor) {
     }
     if (!std::is_const_v<Element> && (tensor.flags & kReadOnlyFlag)) {
       refuse("a writable tensor", "a read-only one: ask for a const element type");
+    }
+    if ((tensor.flags & kPaddedFlag) && tensor.dl_tensor.dtype.bits < 8) {
+      refuse("packed sub-byte elements", "padded ones");
     }
   }
   if constexpr (is_managed_tensor<Tensor>) {
@@ -71,7 +73,7 @@ struct geometry {
       if (shape[axis] < 0) refuse("no negative extent", "shape " + tuple_text(shape, Rank));
       if (shape[axis] == 0) {
         empty = true;
-      } else if (count > std::numeric_limits<std::int64_t>::max() / shape[axis]) {
+      } else if (count > INT64_MAX / shape[axis]) {
         refuse("fewer than 2^63 elements", "shape " + tuple_text(shape, Rank));
       } else {
         count *= shape[axis];
@@ -116,7 +118,7 @@ struct geometry {
 
  private:
   void check_span(std::size_t itemsize) const {
-    std::uint64_t room = std::numeric_limits<std::ptrdiff_t>::max() / itemsize - 1;
+    std::uint64_t room = PTRDIFF_MAX / itemsize - 1;
     for (std::size_t axis = 0; axis != Rank; ++axis) {
       if (!steps_along(axis)) continue;
       const auto steps = static_cast<std::uint64_t>(shape[axis] - 1);

@@ -46,6 +46,10 @@ template <class Element>
 struct classify<Element*> : describe<kPointer, 0, Element> {};
 template <class Element>
 struct classify<Element* __restrict__> : describe<kPointer, 0, Element> {};
+template <class Value>
+struct classify<Value&> : classify<Value*> {
+  static_assert(sizeof(Value) == 0, "restride: a kernel cannot take a reference. Drop the &");
+};
 
 template <class Joined, class... Rest>
 struct join {
