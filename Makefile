@@ -8,14 +8,15 @@ DEMO_BIN := .venv-demo/bin
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
 GPU_EXTRA := $(if $(CUDA_MAJOR),$(if $(filter 12,$(CUDA_MAJOR)),cu12,cu13))
 # The tests compile kernels with NVRTC even without a GPU. Its packages do not exist for macOS.
-TEST_EXTRA := $(or $(GPU_EXTRA),$(if $(filter Linux,$(shell uname -s)),cu13))
+# They use CUDA 13 whatever the driver, as the pinned torch does.
+TEST_EXTRA := $(if $(filter Linux,$(shell uname -s)),cu13)
 with_extra = ".$(if $(1),[$(1)])"
 
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -prune -o -print)
 CPP_FILES := $(shell find src tests examples -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
 CYTHON_FILES := $(shell find src -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint format clean
+.PHONY: demo test lint format check-package clean
 
 demo: .venv-demo/.restride
 	$(DEMO_BIN)/python examples/demo.py
@@ -34,8 +35,11 @@ format: .venv/.tools
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(CPP_FILES)
 
+check-package:
+	$(PYTHON) tools/check_package.py
+
 clean:
-	rm -rf .venv .venv-demo build
+	rm -rf .venv .venv-demo build dist
 
 .venv/.pip .venv-demo/.pip:
 	$(PYTHON) -m venv $(@D)
@@ -44,7 +48,7 @@ clean:
 
 .venv/.tools: .venv/.pip pyproject.toml
 	$(BIN)/python -m pip install --quiet --group build --group lint --group test \
-		$(if $(GPU_EXTRA),cupy-cuda$(CUDA_MAJOR)x)
+		$(if $(filter cu13,$(GPU_EXTRA)),cupy-cuda13x)
 	touch $@
 
 # Without build isolation, only what has changed is compiled again.

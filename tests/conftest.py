@@ -24,6 +24,27 @@ def pytest_addoption(parser):
     parser.addoption(
         "--simulate-gpu", action="store_true", help="run test_transfer.py on a simulated driver"
     )
+    parser.addoption(
+        "--forbid-skips", action="store_true", help="fail any skipped test that is not marked gpu"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_if_wrongly_skipped(item, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_if_wrongly_skipped(collector, (yield))
+
+
+def fail_if_wrongly_skipped(node, report):
+    is_skip = report.skipped and not hasattr(report, "wasxfail")
+    if is_skip and node.config.getoption("--forbid-skips") and not node.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"only a test marked gpu may skip. {report.longrepr[2]}"
+    return report
 
 
 def pytest_runtest_setup(item):
