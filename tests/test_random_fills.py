@@ -313,6 +313,7 @@ def test_bad_destinations():
         (restride.asbuffer(memory).broadcast_to((2, 6)), ValueError, "may overlap itself"),
         (memory.view(memory.dtype.newbyteorder()), TypeError, "native byte order"),
         (np.zeros(3, object), TypeError, "dtype object"),
+        (np.ma.masked_array(memory), TypeError, "masked array"),
         ([0.0, 0.0], TypeError, "list"),
         (None, TypeError, "None"),
     ]:

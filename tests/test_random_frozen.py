@@ -94,3 +94,21 @@ def test_a_later_format_is_refused(value, monkeypatch):
     monkeypatch.setattr(type(value), "__getstate__", lambda self: (2, "anything"))
     with pytest.raises(ValueError, match=r"pickled in format 2, .* upgrade restride"):
         pickle.loads(pickle.dumps(value))
+
+
+@pytest.mark.parametrize("value", [random.Generator(1), random.StatesTest(1, "cpu")])
+@pytest.mark.parametrize(
+    "state", [None, (), ("1",), (1,), (1, None), (1, b"odd"), (1, b"four", 0), (1, 0, 0, 0)]
+)
+def test_a_malformed_pickle_is_refused(value, state):
+    with pytest.raises(ValueError, match="malformed pickle"):
+        value.__setstate__(state)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [random.DirectionVectorSet(101), random.float32x2(1, 2), random.ComputeCapability(9, 0)],
+)
+def test_pickles_name_no_private_module(value):
+    assert b"restride.random\n" in pickle.dumps(value, 0)
+    assert pickle.loads(pickle.dumps(value)) == value

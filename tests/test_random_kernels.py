@@ -203,6 +203,12 @@ def test_device_states_are_refused_by_cpu_code():
         numba.njit(lambda states: len(states))(states)
 
 
+def test_states_cannot_be_a_constant():
+    states = random.StatesTest(1, "cpu")
+    with pytest.raises(TypingError, match=r"StatesTest\(1, .* pass it as an argument"):
+        numba.njit(lambda: random.rand(states[0]))()
+
+
 def test_passing_states_leaks_no_reference():
     streams = Streams("Test").seed(0)
     before = sys.getrefcount(streams.states._records)

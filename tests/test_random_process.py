@@ -1,5 +1,6 @@
 """What only a fresh process shows: lazy loading, the code cache, fork and Ctrl-C."""
 
+import hashlib
 import os
 import signal
 import subprocess
@@ -8,14 +9,15 @@ import textwrap
 
 import numpy as np
 import pytest
-from random_kernels import Streams
+from numba.core import event
+from random_kernels import FILLS, Streams
 
-from restride.random import Generator
+from restride.random import Generator, _host_code
 
 FILL = """
 import numpy as np, restride
 from numba.core import event
-with event.install_recorder("numba:compile") as compiles:
+with event.install_recorder("numba:run_pass") as compiles:
     out = restride.random.Generator(1).uniform(out=np.empty(100, np.float32))
 print(bool(compiles.buffer), out.tobytes().hex())
 """
@@ -31,13 +33,6 @@ def run(code, **variables):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout.split()
-
-
-def compiles(**variables):
-    """Whether a new process compiled its fill. It must give the right values either way."""
-    compiled, values = run(FILL, **variables)
-    assert values == Generator(1).uniform(out=np.empty(100, np.float32)).tobytes().hex()
-    return compiled == "True"
 
 
 def test_importing_restride_loads_neither_this_package_nor_numba():
@@ -61,20 +56,52 @@ def test_a_missing_numba_names_the_extra():
     )
 
 
-def test_a_second_process_does_not_compile_unless_the_entry_is_damaged(tmp_path):
-    assert compiles(RESTRIDE_CACHE_DIR=tmp_path)
+def test_a_second_process_compiles_no_fill():
+    _host_code.kernel.cache_clear()  # Another test may have emptied the cache on disk.
+    digest = hashlib.sha256()
+    for sampler, parameters, dtype in FILLS:
+        digest.update(
+            getattr(Generator(1), sampler)(*parameters, out=np.empty(99, dtype)).tobytes()
+        )
+    assert run(f"""
+        import hashlib, ml_dtypes, numpy as np, restride
+        from numba.core import event
+        digest = hashlib.sha256()
+        with event.install_recorder("numba:run_pass") as compiles:
+            for sampler, parameters, dtype in {FILLS}:
+                method = getattr(restride.random.Generator(1), sampler)
+                digest.update(method(*parameters, out=np.empty(99, dtype)).tobytes())
+        print(len(compiles.buffer), digest.hexdigest())
+    """) == ["0", digest.hexdigest()]
+
+
+def test_a_damaged_entry_or_an_unusable_cache_costs_only_time(tmp_path, monkeypatch):
+    want = Generator(1).bits(out=np.empty(100, np.uint32))
+    monkeypatch.setattr(_host_code, "kernel", _host_code.kernel.__wrapped__)  # as in a new process
+
+    def compiles_in(folder):
+        monkeypatch.setenv("RESTRIDE_CACHE_DIR", str(folder))
+        with event.install_recorder("numba:run_pass") as recorder:
+            assert np.array_equal(Generator(1).bits(out=np.empty_like(want)), want)
+        return bool(recorder.buffer)
+
+    assert compiles_in(tmp_path)
     (entry,) = (path for path in tmp_path.rglob("*") if path.is_file())
     entry.write_bytes(entry.read_bytes()[:-100])
-    assert compiles(RESTRIDE_CACHE_DIR=tmp_path)
-    assert not compiles(RESTRIDE_CACHE_DIR=tmp_path)
-    # Code for one processor is never given to another. This one has no FMA instruction.
-    assert compiles(RESTRIDE_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic")
+    assert compiles_in(tmp_path)
+    assert not compiles_in(tmp_path)
+    assert compiles_in(entry)  # a file, not a folder
 
 
-def test_an_unusable_cache_or_unoptimised_code_costs_only_time(tmp_path):
-    (tmp_path / "file").touch()
-    assert compiles(RESTRIDE_CACHE_DIR=tmp_path / "file")
-    assert compiles(RESTRIDE_CACHE_DIR=tmp_path, NUMBA_OPT=0)
+# The generic processor has no FMA instruction.
+@pytest.mark.parametrize("setting", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_OPT": 0}], ids=str)
+def test_other_compiler_settings_give_the_same_values_from_their_own_code(
+    setting, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("RESTRIDE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(_host_code, "kernel", _host_code.kernel.__wrapped__)
+    want = Generator(1).uniform(out=np.empty(100, np.float32))
+    assert run(FILL, **setting) == ["True", want.tobytes().hex()]
 
 
 def test_two_million_states_are_set_up_in_parallel():

@@ -107,3 +107,8 @@ __all__ = [
     "uniform4",
     "uniform_double",
 ]
+
+# A pickle names a class by its module, and only this one is a promise.
+for _value in map(globals().get, __all__):
+    if isinstance(_value, type):
+        _value.__module__ = __name__

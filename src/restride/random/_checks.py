@@ -1,6 +1,7 @@
 """Checks of the arguments that are given from Python."""
 
 import operator
+import reprlib
 from typing import Any
 
 
@@ -16,12 +17,17 @@ def integer(value: Any, name: str, highest: int) -> int:
     return number
 
 
-def pickled_fields(saved: tuple[Any, ...], current_format: int, owner: object) -> list[Any]:
-    """What follows the format version in a pickled state."""
+def pickled_fields(saved: Any, current_format: int, owner: object, *kinds: type) -> list[Any]:
+    """What follows the format version in a pickled state: one value of each of `kinds`."""
+    name = type(owner).__name__
+    if not isinstance(saved, tuple) or not saved or type(saved[0]) is not int:
+        raise ValueError(f"malformed pickle of a {name}: it has no format version")
     version, *fields = saved
     if version != current_format:
         raise ValueError(
-            f"this {type(owner).__name__} was pickled in format {version!r}, but this version of "
+            f"this {name} was pickled in format {reprlib.repr(version)}, but this version of "
             f"restride reads format {current_format}: upgrade restride"
         )
+    if tuple(map(type, fields)) != kinds:
+        raise ValueError(f"malformed pickle of a {name}: {reprlib.repr(saved)}")
     return fields

@@ -27,15 +27,19 @@ class Compile:
     `cc` defaults to the current GPU's, or stays None where there is none. It changes nothing.
     """
 
+    cc: ComputeCapability | None
+
     def __init__(self, cc: ComputeCapability | tuple[int, int] | None = None) -> None:
         self.cc = _current_capability() if cc is None else _checked(cc)
 
     @property
     def files(self) -> list[Any]:
+        """An empty list, for `link=`."""
         return []
 
     @property
     def extension(self) -> list[Any]:
+        """An empty list, for `extensions=`."""
         return []
 
 

@@ -63,14 +63,13 @@ class Generator:
     call that raises over its arguments writes nothing and does not count.
     """
 
-    __module__ = "restride.random"  # the name that pickles keep
-
     def __init__(self, seed: int) -> None:
         self._seed = integer(seed, "seed", 2**64 - 1)
         self._position = 0
 
     @property
     def seed(self) -> int:
+        """The Philox key."""
         return self._seed
 
     @property
@@ -133,7 +132,7 @@ class Generator:
         return _PICKLE_FORMAT, self._seed, self._position
 
     def __setstate__(self, saved: tuple[int, int, int]) -> None:
-        seed, position = pickled_fields(saved, _PICKLE_FORMAT, self)
+        seed, position = pickled_fields(saved, _PICKLE_FORMAT, self, int, int)
         self._seed = integer(seed, "seed", 2**64 - 1)
         self._position = integer(position, "position", 2**64 - 1)
 
@@ -141,7 +140,7 @@ class Generator:
         self, request_for: Callable[[str], _Request], out: Array, start: int, stream: object
     ) -> Array:
         # An NDBuffer could not describe every NumPy array, such as a field of a packed record.
-        if isinstance(out, np.ndarray):
+        if isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray):
             self._fill_host(request_for(dtype_name(out.dtype)), np.asarray(out), start)
             return out
         with access(writes=[out], stream=stream) as work:

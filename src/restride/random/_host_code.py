@@ -37,7 +37,7 @@ _owners_of_code: list[object] = []
 def kernel(recipe: Recipe) -> Callable[..., None]:
     """A function of (address, first block, block count, seed, position, a, b)."""
     with global_compiler_lock:  # LLVM's state is shared with Numba
-        key = code_key(recipe.name, *_processor())
+        key = code_key(recipe.name, *_processor(), numba.config.OPT, numba.config.LOOP_VECTORIZE)
         code = _read(key)
         if code is None:
             function = _compile(recipe)

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numba import extending, types
 from numba.core import boxing, cgutils
+from numba.core.errors import TypingError
+from numba.core.typing.typeof import Purpose
 from numpy.typing import NDArray
 
 from restride.random import _engines
@@ -29,7 +31,6 @@ class States:
     def __init_subclass__(cls, engine: Engine | None = None) -> None:
         if engine is not None:
             cls._engine, cls.dtype = engine, engine.dtype
-            cls.__module__ = "restride.random"  # the name that pickles keep
 
     def __init__(self, n: int, device: str = "cuda") -> None:
         count = integer(n, "the number of states", sys.maxsize // self.dtype.itemsize)
@@ -63,7 +64,12 @@ class States:
 
     def __setstate__(self, saved: tuple[int, bytes]) -> None:
         # Always on the CPU, so that the pickle loads on any machine.
-        (data,) = pickled_fields(saved, _PICKLE_FORMAT, self)
+        (data,) = pickled_fields(saved, _PICKLE_FORMAT, self, bytes)
+        if len(data) % self.dtype.itemsize:
+            raise ValueError(
+                f"malformed pickle of a {type(self).__name__}: {len(data)} bytes are no whole "
+                f"number of {self.dtype.itemsize}-byte states"
+            )
         self._place(np.frombuffer(data, self.dtype.newbyteorder("<")).astype(self.dtype), "cpu")
 
     def _place(self, records: NDArray[np.void], device: str) -> None:
@@ -162,6 +168,14 @@ def _host_type(engine: Engine) -> StatesType:
     return StatesType(engine.record_type)
 
 
+def _typeof_states(states: States, context: Any) -> StatesType:
+    if context.purpose is Purpose.constant:
+        raise TypingError(
+            f"Numba would freeze the global or captured {states!r}: pass it as an argument"
+        )
+    return _host_type(states._engine)
+
+
 def _unbox_states(kind: StatesType, states: Any, c: Any) -> Any:
     records = c.pyapi.object_getattr_string(states, "_host_records")
     value = cgutils.alloca_once(c.builder, c.context.get_value_type(kind), zfill=True)
@@ -173,7 +187,7 @@ def _unbox_states(kind: StatesType, states: Any, c: Any) -> Any:
 
 
 extending.register_model(StatesType)(extending.models.ArrayModel)
-extending.typeof_impl.register(States, lambda states, _: _host_type(states._engine))
+extending.typeof_impl.register(States, _typeof_states)
 extending.unbox(StatesType)(_unbox_states)
 
 

@@ -1,4 +1,4 @@
-"""Tables for Sobol states. Each function returns new NumPy arrays, with a row for a dimension."""
+"""The Sobol tables, where programs written for `nvmath.device.random` look for them."""
 
 from restride.random._tables import (
     DirectionVectorSet,
@@ -6,8 +6,6 @@ from restride.random._tables import (
     get_direction_vectors64,
     get_scramble_constants32,
     get_scramble_constants64,
-    get_seeded_scramble32,
-    get_seeded_scramble64,
 )
 
 __all__ = [
@@ -16,6 +14,4 @@ __all__ = [
     "get_direction_vectors64",
     "get_scramble_constants32",
     "get_scramble_constants64",
-    "get_seeded_scramble32",
-    "get_seeded_scramble64",
 ]
