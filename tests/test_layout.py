@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -311,6 +312,21 @@ def test_sequence_behaviour():
 def test_repr():
     assert repr(MATRIX) == "StridedLayout(shape=(2, 3), strides=(3, 1), itemsize=4)"
     assert repr(BLOCK[1]) == f"SlicedLayout(layout={dense((3, 4), 4)!r}, slice_offset=12)"
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_stored_pickles_still_load(protocol):
+    """The files must never be regenerated."""
+    path = Path(__file__).parent / "data" / f"layouts_format1_protocol{protocol}.pickle"
+    *layouts, sliced = pickle.loads(path.read_bytes())
+    assert layouts == [
+        strided((4, 1, 3), (-6, 7, 2), 12),
+        strided((), (), 1),
+        strided((2, 0, 3), (0, 0, 0)),
+        strided((2**40, 2), (2, 1), 8),
+    ]
+    assert sliced == dense((4, 5, 6), 2, "F")[::-2, 3, None]
+    assert (sliced.layout.shape, sliced.slice_offset) == ((2, 1, 6), 15)
 
 
 @pytest.mark.parametrize("value", [MATRIX, MATRIX[1]], ids=["strided", "sliced"])
