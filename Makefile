@@ -16,13 +16,16 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__
 CPP_FILES := $(shell find src tests examples -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
 CYTHON_FILES := $(shell find src -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint format check-package clean
+.PHONY: demo test docs lint format check-package clean
 
 demo: .venv-demo/.restride
 	$(DEMO_BIN)/python examples/demo.py
 
-test: lint
+test: lint docs
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+docs: .venv/.restride
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 
 lint: .venv/.restride
 	$(BIN)/ruff check .
@@ -47,7 +50,7 @@ clean:
 	touch $@
 
 .venv/.tools: .venv/.pip pyproject.toml
-	$(BIN)/python -m pip install --quiet --group build --group lint --group test \
+	$(BIN)/python -m pip install --quiet --group build --group docs --group lint --group test \
 		$(if $(filter cu13,$(GPU_EXTRA)),cupy-cuda13x)
 	touch $@
 
