@@ -7,7 +7,7 @@ import pytest
 
 from restride._bench.cases import EVERYDAY_CASES, load_cases, make_case, select_cases
 from restride._bench.errors import UsageError
-from restride._bench.workloads import array_workload, npy_workload, random_workloads
+from restride._bench.workloads import array_workload, npy_workload
 
 GOOD = {"name": "a", "dtype": "uint8", "shape": [4, 5]}
 
@@ -80,25 +80,13 @@ def test_bad_case_is_refused_by_number(tmp_path, entry, message):
         load_cases(write_cases(tmp_path, {**GOOD, "name": "first"}, entry))
 
 
-def test_random_sources_share_one_pool_and_hold_nans():
-    cases = [make_case("small", "uint8", [3, 7]), make_case("large", "float32", [101, 99])]
-    small, large = random_workloads(cases)
-
-    assert np.shares_memory(small.base, large.base)
-    assert 0 < np.isnan(large.base).mean() < 0.02
-
-
-def test_random_booleans_are_valid():
-    (workload,) = random_workloads([make_case("a", "bool", [500])])
-    assert set(workload.base.view(np.uint8).tolist()) == {0, 1}
-
-
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("axes", [None, (1, 2, 0)])
 def test_npy_is_mapped_and_transposed(tmp_path, order, axes):
     array = np.arange(24, dtype=">i4").reshape(2, 3, 4).copy(order)
     np.save(tmp_path / "a.npy", array)
-    src = npy_workload(tmp_path / "a.npy", axes).src
+    workload = npy_workload(tmp_path / "a.npy", axes)
+    src = workload.case.view(workload.base)
 
     np.testing.assert_array_equal(src, array.transpose(axes), strict=True)
     assert src.strides == array.transpose(axes).strides

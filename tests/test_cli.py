@@ -5,13 +5,15 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import restride
-from restride._bench import command
+from restride._bench import command, timing
 from restride._cli import main
 
 COMMAND = [sys.executable, "-m", "restride"]
@@ -30,6 +32,7 @@ WITHOUT_CUDA = (
 def folder(tmp_path, monkeypatch):
     """Work in a folder that holds some good and some bad input files."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(timing, "_SAMPLE_SECONDS", 1e-5)
     Path("cases.json").write_text(json.dumps({"cases": CASES}))
     Path("broken.json").write_text('{"cases": [')
     Path("list.json").write_text("[]")
@@ -161,6 +164,54 @@ def test_default_is_the_packaged_suite_and_the_installed_peers(folder, monkeypat
     assert (list(report["summary"]), report["unavailable"]) == (["restride", "numpy"], {})
 
 
+def test_torch_compile_runs_only_when_asked_for():
+    known = ["numpy", "torch", "torch.compile", "absent"]
+    assert command._choose_peers(None, known, "") == known[:2]
+    assert command._choose_peers("all", known, "") == known[:3]
+
+
+def test_cases_that_a_peer_wins_are_listed(folder, monkeypatch, capsys):
+    def slow_copy(dst, src):
+        time.sleep(0.002)
+        np.copyto(dst, src)
+
+    monkeypatch.setattr(restride, "copy", slow_copy)
+    status, report = bench("--cases cases.json --only matrix --peers numpy")
+    (loss,) = report["losses"]
+    assert (status, loss["case"], loss["peer"]) == (0, "matrix", "numpy")
+    assert f"faster:\n  matrix: {loss['ratio']:.3f} of numpy" in capsys.readouterr().out
+
+
+def test_allocate_leaves_out_what_needs_no_copy(folder):
+    status, report = bench("--suite sweep --only *-1K --allocate")
+    names = {case["name"] for case in report["cases"]}
+    assert (status, report["allocate"], report["leads"]["numpy"]["cases"]) == (0, True, len(names))
+    assert "transpose-1K" in names
+    assert not names & {"dense-1K", "into-crop-1K"}
+
+
+def test_chart_is_the_same_from_saved_results(folder):
+    bench("--suite sweep --only transpose-?K --plot sweep.svg")
+    Path("out.json").rename("sweep.json")
+    _, report = bench("--cases cases.json --peers numpy --plot measured.svg")
+    assert main(["bench", "--from", "out.json", "--plot", "saved.svg"]) == 0
+    assert Path("saved.svg").read_text() == Path("measured.svg").read_text()
+
+    report["machine"]["gpu"] = "Some GPU"
+    Path("gpu.json").write_text(json.dumps(report))
+    assert main(["bench", "--from", "sweep.json", "gpu.json", "--plot", "both.svg"]) == 0
+    texts = {text.strip() for text in ElementTree.parse("both.svg").getroot().itertext()}
+    mean = report["summary"]["numpy"]["geometric_mean"]
+    assert {"Some GPU", "restride", "NumPy", "256M", f"{mean:.2f}"} <= texts
+
+
+def test_plot_without_matplotlib_names_the_extra(folder, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert main(["bench", "--shape", "4,5", "--plot", "a.svg"]) == 2
+    out, err = capsys.readouterr()
+    assert (out, "restride[plot]" in err) == ("", True)
+
+
 def test_wrong_restride_result_fails_the_run(folder, monkeypatch, capsys):
     monkeypatch.setattr(restride, "copy", lambda dst, src: np.copyto(dst, src[::-1]))
     status, report = bench("--cases cases.json --peers numpy")
@@ -181,7 +232,8 @@ def test_restride_error_fails_the_run(folder, monkeypatch, capsys):
 
 
 def test_wrong_peer_result_is_marked_and_not_counted(folder, monkeypatch, capsys):
-    torch = pytest.importorskip("torch")
+    import torch
+
     monkeypatch.setattr(torch.Tensor, "flip", lambda tensor, axes: tensor)
     status, report = bench("--cases cases.json --peers torch")
     out = capsys.readouterr().out
@@ -236,6 +288,23 @@ def test_peer_that_fails_to_import_is_reported(folder, monkeypatch, capsys):
         ("--shape 4,5 --json missing/out.json", "cannot write"),
         ("--shape 4,5 --json .", "cannot write"),
         ("--npy array.npy --json array.npy", "would overwrite"),
+        ("--shape 4,5 --json a.svg --plot a.svg", "would overwrite"),
+        ("--shape 4,5 --plot a.png", "ending in .svg"),
+        ("--shape 4,5 --plot missing/a.svg", "cannot write"),
+        ("--shape 4,5 --axes 0,1 --allocate", "nothing to copy"),
+        ("--suite sweep --shape 4,5", "its own cases"),
+        ("--suite calls --allocate", "only with --suite copy or sweep"),
+        ("--suite calls --plot a.svg", "only with --suite copy or sweep"),
+        ("--suite calls --peers numpy", "leave --peers out"),
+        ("--suite calls --only kernels", "choose among slice, "),
+        ("--random 0", "expected 1 to"),
+        ("--gap-free", "only with --random"),
+        ("--from cases.json", "give it --plot"),
+        ("--from cases.json --plot a.svg --json b.json", "no other option"),
+        ("--from missing.json --plot a.svg", "cannot read missing.json"),
+        ("--from cases.json --plot a.svg", "no results to draw"),
+        ("--from list.json --plot a.svg", "no results to draw"),
+        ("--from array.npy --plot a.svg", "no results to draw"),
     ],
 )
 def test_bad_input_gets_one_line_before_any_work(folder, capsys, arguments, message):
@@ -260,7 +329,7 @@ def test_unfinished_run_leaves_the_json_path_as_it_was(folder, monkeypatch):
 @pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
 def test_ctrl_c_exits_quietly(tmp_path):
     path = tmp_path / "cases.json"
-    path.write_text(json.dumps({"cases": [{**CASES[0], "name": str(n)} for n in range(5000)]}))
+    path.write_text(json.dumps({"cases": [{**CASES[0], "name": str(n)} for n in range(2000)]}))
     # A test run started in the background would pass on an ignored SIGINT.
     program = (
         "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler);"
@@ -268,7 +337,7 @@ def test_ctrl_c_exits_quietly(tmp_path):
     )
     arguments = [sys.executable, "-c", program, "bench", "--cases", path, "--peers", "none"]
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        assert process.stderr.readline() == b"[1/5000] 0\n"
+        assert process.stderr.readline() == b"[1/2000] 0\n"
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read().splitlines()
     assert process.returncode == 130

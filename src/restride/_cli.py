@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import restride
-from restride._bench.command import run_bench
+from restride._bench.command import SUITES, run_bench
 from restride._bench.errors import DeviceError, UsageError
 from restride._bench.machine import describe_installation
 from restride._jit import cache
@@ -22,9 +22,9 @@ _EXIT_INTERRUPTED = 130
 _EXIT_PIPE_CLOSED = 141
 
 _BENCH_DESCRIPTION = """\
-Time restride beside the other array libraries installed, and check every result
-against NumPy's. Speed is a share of a plain copy of the same number of bytes:
-1.00 is as fast as memcpy, or as a device-to-device copy on a GPU."""
+Time restride beside the other array libraries installed, and check every result.
+Speed is a share of a plain copy of the same number of bytes: 1.00 is as fast as
+memcpy, or as a device-to-device copy on a GPU."""
 
 _BENCH_EPILOG = """\
 examples:
@@ -33,6 +33,7 @@ examples:
   restride bench --suite transfer --only '*-256M'
   restride bench --suite random --only '*-float32'
   restride bench --npy volume.npy --device cuda --json results.json
+  restride bench --from cpu.json gpu.json --plot speed.svg
 
 exit status: 0 done, 1 restride failed or gave a wrong result, 2 bad input"""
 
@@ -121,21 +122,27 @@ def _build_parser() -> argparse.ArgumentParser:
 def _add_bench_options(bench: argparse.ArgumentParser) -> None:
     bench.add_argument(
         "--suite",
-        choices=["copy", "transfer", "random"],
+        choices=list(SUITES),
         default="copy",
-        help="copies within one device (the default), transfers between host and GPU, or fills "
-        "with random numbers",
+        help="copies within one device (the default), a sweep of sizes, the cost of single calls, "
+        "transfers between host and GPU, or fills with random numbers",
     )
     bench.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="where to copy (default: cpu)"
     )
     bench.add_argument(
         "--peers",
-        metavar="A,B|none",
-        help="libraries to compare with, of numpy (cpu only), cupy (cuda only), torch, jax and "
-        "nvmath (default: all that are installed)",
+        metavar="A,B|all|none",
+        help="libraries to compare with, of numpy (cpu only), cupy (cuda only), torch, "
+        "torch.compile, jax and nvmath (default: all that are installed but torch.compile)",
+    )
+    bench.add_argument(
+        "--allocate",
+        action="store_true",
+        help="count allocation: time restride.contiguous and each peer's equivalent",
     )
     bench.add_argument("--json", type=Path, metavar="FILE", help="also write the results to FILE")
+    bench.add_argument("--plot", type=Path, metavar="FILE", help="also draw them, as SVG")
 
     what = bench.add_argument_group("what to copy (default: the built-in suite of everyday cases)")
     source = what.add_mutually_exclusive_group()
@@ -147,6 +154,14 @@ def _add_bench_options(bench: argparse.ArgumentParser) -> None:
         "--shape", type=_integers, metavar="N,N,...", help="one C-ordered array of random bits"
     )
     source.add_argument("--npy", type=Path, metavar="FILE", help="your own array, memory-mapped")
+    source.add_argument(
+        "--from",
+        dest="saved",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="nothing: --plot these results of --json side by side",
+    )
     what.add_argument(
         "--axes",
         type=_integers,

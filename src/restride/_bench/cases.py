@@ -4,7 +4,7 @@ import fnmatch
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +57,27 @@ class Case:
         """Return the source of the copy as a view of `base`, an array of NumPy or CuPy."""
         return namespace.broadcast_to(base[self.index], self.broadcast).transpose(self.axes)
 
+    def src_placement(self) -> "Placement":
+        first, strides = _place(self.shape, self.index, self.dtype.itemsize)
+        pairs = zip(_sliced_shape(self.shape, self.index), strides, strict=True)
+        strides = [0] * (len(self.broadcast) - len(self.shape))
+        strides += [stride if extent > 1 else 0 for extent, stride in pairs]
+        return Placement(first, tuple(strides[axis] for axis in self.axes))
+
+    def dst_placement(self) -> "Placement":
+        first, strides = _place(self.dst_base, self.dst_index, self.dtype.itemsize)
+        return Placement(first, tuple(strides))
+
+    def with_new_destination(self) -> "Case":
+        """Return the same copy into a C-ordered array of its own."""
+        whole = (slice(None),) * len(self.dst_shape)
+        return replace(self, dst_base=self.dst_shape, dst_index=whole, dst_offset=0)
+
+    def source_is_c_ordered(self) -> bool:
+        dense = self.with_new_destination().dst_placement().strides
+        axes = zip(self.dst_shape, self.src_placement().strides, dense, strict=True)
+        return all(extent == 1 or stride == wanted for extent, stride, wanted in axes)
+
     def without_negative_steps(self) -> "ForwardSlices":
         """Restate the copy for a library that has no negative strides."""
         src, src_flips = _forward(self.index, self.shape)
@@ -79,6 +100,22 @@ class Case:
             "dst_index": [_format_slice(key) for key in self.dst_index],
             "dst_offset": self.dst_offset,
         }
+
+
+class Placement(NamedTuple):
+    """Where one side's elements lie in its base array, in bytes."""
+
+    first: int
+    strides: tuple[int, ...]
+
+
+def _place(shape: Sequence[int], index: Sequence[slice], itemsize: int) -> tuple[int, list[int]]:
+    first, strides = 0, []
+    for axis, (extent, key) in enumerate(zip(shape, index, strict=True)):
+        picked, pitch = range(extent)[key], math.prod(shape[axis + 1 :]) * itemsize
+        first += picked[0] * pitch
+        strides.append(pitch * (picked.step if len(picked) > 1 else 1))
+    return first, strides
 
 
 class ForwardSlices(NamedTuple):

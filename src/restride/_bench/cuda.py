@@ -1,35 +1,28 @@
 """Buffers, clock and plain copy on the GPU. Needs only cuda.core and cuda.bindings."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver
 from cuda.core import Device
-from numpy.typing import NDArray
 
 import restride
-from restride._bench.errors import DeviceError
-from restride._bench.reference import written_bits
-from restride._bench.timing import Timer, Trial
-from restride._bench.workloads import Workload, as_bytes
+from restride._bench.cases import Placement
+from restride._bench.cuda_reference import CudaReference, call
+from restride._bench.reference import Bytes
+from restride._bench.stage import Stage
+from restride._bench.timing import Timer, median_seconds
+from restride._bench.workloads import Workload, as_bytes, random_byte_mask
 
 
-def _call(function: Any, *arguments: object) -> list[Any]:
-    status, *values = function(*arguments)
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise DeviceError(f"{function.__name__} failed with {status.name}")
-    return list(values)
-
-
+@dataclass(frozen=True)
 class DeviceBytes:
     """Device memory that CuPy and torch can view as a row of bytes."""
 
-    def __init__(self, size: int, device: "CudaDevice", offset: int = 0) -> None:
-        shape = (offset + size,)
-        self._owner = restride.NDBuffer.empty(shape, "uint8", device.id, stream=device.stream)
-        self.pointer: int = self._owner.data_ptr + offset
-        self.size = size
+    owner: object
+    pointer: int
+    size: int
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
@@ -53,41 +46,57 @@ class CudaDevice:
         self.name: str = self._device.name
         self.threads = threads
         self.stream = self._device.create_stream()
-        self._events = [_call(driver.cuEventCreate, 0)[0] for _ in ("start", "end")]
-        self._scratch = np.empty(0, np.uint8)
+        self._events = [call(driver.cuEventCreate, 0)[0] for _ in ("start", "end")]
+        self._arenas: dict[str, DeviceBytes] = {}
+        self._reference: CudaReference | None = None
 
-    def stage(self, workload: Workload, expected: NDArray[np.uint8]) -> "CudaStage":
-        return CudaStage(self, workload, expected)
+    def stage(self, workload: Workload) -> "CudaStage":
+        return CudaStage(self, workload)
 
     def close(self) -> None:
+        # Unchecked: they would hide an earlier failure.
+        driver.cuCtxSynchronize()
         for event in self._events:
-            driver.cuEventDestroy(event)  # Unchecked: it would hide an earlier failure.
+            driver.cuEventDestroy(event)
+        if self._reference is not None:
+            self._reference.close()
+        self._arenas.clear()
+
+    @property
+    def reference(self) -> CudaReference:
+        self.synchronize()
+        self._reference = self._reference or CudaReference()
+        return self._reference
+
+    def arena(self, purpose: str, size: int) -> DeviceBytes:
+        """Lend memory that all cases share. It starts aligned, and has whole 8-byte words."""
+        if purpose not in self._arenas or self._arenas[purpose].size < size:
+            self.synchronize()
+            self._arenas.pop(purpose, None)
+            owner = restride.NDBuffer.empty((size + 8,), "uint8", self.id, stream=self.stream)
+            self._arenas[purpose] = DeviceBytes(owner, owner.data_ptr, size)
+            self.synchronize()
+        return replace(self._arenas[purpose], size=size)
 
     def free_bytes(self) -> int:
-        free, _total = _call(driver.cuMemGetInfo)
+        free, _total = call(driver.cuMemGetInfo)
         return int(free)
 
     def synchronize(self) -> None:
         """Wait for every stream, since peers work on their own."""
         self._device.set_current()  # A peer may have visited other GPUs while it loaded.
-        _call(driver.cuCtxSynchronize)
+        call(driver.cuCtxSynchronize)
 
-    def host_scratch(self, size: int) -> NDArray[np.uint8]:
-        """Lend host memory until the next call. Fresh pages would cost more than the transfer."""
-        if self._scratch.size < size:
-            self._scratch = np.empty(size, np.uint8)
-        return self._scratch[:size]
+    def upload(self, dst: int, src: Bytes) -> None:
+        self._alone(driver.cuMemcpyHtoD, dst, src.ctypes.data, src.size)
 
-    def upload(self, dst: DeviceBytes, src: NDArray[np.uint8]) -> None:
-        self.synchronize()
-        _call(driver.cuMemcpyHtoD, dst.pointer, src.ctypes.data, src.size)
-        self.synchronize()
+    def copy(self, dst: int, src: int, size: int) -> None:
+        self._alone(driver.cuMemcpyDtoD, dst, src, size)
 
-    def download(self, src: DeviceBytes) -> NDArray[np.uint8]:
-        dst = self.host_scratch(src.size)
+    def _alone(self, function: Any, *arguments: int) -> None:
         self.synchronize()
-        _call(driver.cuMemcpyDtoH, dst.ctypes.data, src.pointer, src.size)
-        return dst
+        call(function, *arguments)
+        self.synchronize()
 
     def event_timer(self, launch: Callable[[], object], stream_handle: int) -> Timer:
         start, end = self._events
@@ -96,67 +105,72 @@ class CudaDevice:
         def timer(calls: int) -> float:
             self.synchronize()
             launch()  # Untimed: keeps the GPU busy while the first timed launch is queued.
-            _call(driver.cuEventRecord, start, stream)
+            call(driver.cuEventRecord, start, stream)
             for _ in range(calls):
                 launch()
-            _call(driver.cuEventRecord, end, stream)
+            call(driver.cuEventRecord, end, stream)
             self.synchronize()
-            (milliseconds,) = _call(driver.cuEventElapsedTime, start, end)
+            (milliseconds,) = call(driver.cuEventElapsedTime, start, end)
             return float(milliseconds) / 1000
 
         return timer
 
 
-class CudaStage:
-    """One case's buffers, shared by every library that can write to foreign memory."""
+class CudaStage(Stage):
+    """`base` and `dst` are whole allocations: the base arrays start at the case's offsets."""
 
-    def __init__(self, device: CudaDevice, workload: Workload, expected: NDArray[np.uint8]) -> None:
+    def __init__(self, device: CudaDevice, workload: Workload) -> None:
+        super().__init__(workload)
         self.device = device
-        self.workload = workload
-        self.expected = expected
-        self.base = DeviceBytes(workload.case.base_bytes, device, workload.case.offset)
-        self.dst = DeviceBytes(expected.size, device, workload.case.dst_offset)
-        # Serves both as poison and as the source of the plain copy.
-        self._inverse = DeviceBytes(expected.size, device)
-        self._stream = device.stream.handle
-        device.upload(self.base, as_bytes(workload.base))
-        device.upload(self._inverse, expected ^ written_bits(workload.case))
-        self._poison()
+        case, size = self.case, self.case.dst_base_bytes
+        self.base = device.arena("base", case.offset + case.base_bytes)
+        self.dst = device.arena("dst", case.dst_offset + size)
+        self.dst_address = self.dst.pointer + case.dst_offset
+        self._base_address = self.base.pointer + case.offset
+        self._expected = device.arena("expected", size)
+        self._poison = device.arena("poison", size)
 
-    def plain_copies(self) -> dict[str, Timer]:
-        return {"device_to_device": self.device.event_timer(self._plain_copy, int(self._stream))}
+    def fill(self) -> None:
+        case, reference = self.case, self.device.reference
+        if self.workload.base is None:
+            reference.fill_random(self.base.pointer, self.base.size, random_byte_mask(case.dtype))
+        else:
+            self.device.upload(self._base_address, as_bytes(self.workload.base))
+        expected, poison = self._expected.pointer, self._poison.pointer
+        reference.write_expected(case, self._base_address, expected, poison)
 
-    def trial(self, launch: Callable[[], object], stream_handle: int | None = None) -> Trial:
-        """Wrap a call that writes to `dst` on the given stream, by default `device.stream`."""
-        handle = int(self._stream) if stream_handle is None else stream_handle
-        timer = self.device.event_timer(launch, handle)
-        return Trial(timer, self._poison, lambda: self.device.download(self.dst))
+    def time_plain_copies(self) -> dict[str, float]:
+        dst, src = map(driver.CUdeviceptr, (self.dst.pointer, self._expected.pointer))
+        arguments = dst, src, self.case.dst_bytes, self.device.stream.handle
+        timer = self.timer(lambda: call(driver.cuMemcpyDtoDAsync, *arguments))
+        return {"device_to_device": median_seconds(timer, brief=True)}
+
+    def timer(self, call: Callable[[], object], stream_handle: int | None = None) -> Timer:
+        if stream_handle is None:
+            stream_handle = int(self.device.stream.handle)
+        return self.device.event_timer(call, stream_handle)
+
+    def copy_base_to(self, address: int) -> None:
+        self.device.copy(address, self._base_address, self.case.base_bytes)
+
+    def poison(self, address: int) -> None:
+        self.device.copy(address, self._poison.pointer, self._poison.size)
+
+    def first_difference(self, address: int) -> int | None:
+        expected = self._expected
+        return self.device.reference.first_difference(address, expected.pointer, expected.size)
 
     def ndbuffers(self, library: Any) -> tuple[Any, Any]:
         """Return the destination and source as `library.NDBuffer`s."""
-        case, src = self.workload.case, self.workload.src
-        itemsize = case.dtype.itemsize
-        src_strides = tuple(stride // itemsize for stride in src.strides)
-        src_layout = library.StridedLayout(src.shape, src_strides, itemsize)
-        src_pointer = self.base.pointer + src.ctypes.data - self.workload.base.ctypes.data
-        dst_base = np.empty(case.dst_base, case.dtype)
-        dst = dst_base[case.dst_index]
-        dst_strides = tuple(stride // itemsize for stride in dst.strides)
-        dst_layout = library.StridedLayout(dst.shape, dst_strides, itemsize)
-        dst_pointer = self.dst.pointer + dst.ctypes.data - dst_base.ctypes.data
-        wrap = library.NDBuffer.from_data
+        case, itemsize = self.case, self.case.dtype.itemsize
+
+        def wrap(owner: DeviceBytes, address: int, placement: Placement) -> Any:
+            strides = tuple(stride // itemsize for stride in placement.strides)
+            layout = library.StridedLayout(case.dst_shape, strides, itemsize)
+            pointer = address + placement.first
+            return library.NDBuffer.from_data(layout, owner, pointer, case.dtype, self.device.id)
+
         return (
-            wrap(dst_layout, self.dst, dst_pointer, case.dtype, self.device.id),
-            wrap(src_layout, self.base, src_pointer, case.dtype, self.device.id),
+            wrap(self.dst, self.dst_address, case.dst_placement()),
+            wrap(self.base, self._base_address, case.src_placement()),
         )
-
-    def _plain_copy(self) -> None:
-        case = self.workload.case
-        dst, src = self.dst.pointer - case.dst_offset, self._inverse.pointer
-        _call(driver.cuMemcpyDtoDAsync, dst, src, case.dst_bytes, self._stream)
-
-    def _poison(self) -> None:
-        self.device.synchronize()
-        dst, src = self.dst, self._inverse
-        _call(driver.cuMemcpyDtoDAsync, dst.pointer, src.pointer, dst.size, self._stream)
-        self.device.synchronize()

@@ -1,14 +1,16 @@
 """Results as a table and as JSON."""
 
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 
 import numpy as np
 
 from restride._bench.cases import Case
+from restride._bench.contenders import Device
+from restride._bench.host import HostDevice
 from restride._bench.machine import describe_machine
-from restride._bench.results import CaseResult, Outcome, summarize
+from restride._bench.results import CaseResult, Comparison, Outcome, compare, summarize
 from restride._bench.runner import Runner
 
 _LONGEST_LABEL = "geometric mean"
@@ -20,26 +22,25 @@ class Table:
     def __init__(self, runner: Runner, cases: Sequence[Case]) -> None:
         self._runner = runner
         self._label_width = max(len(_LONGEST_LABEL), *(len(case.name) for case in cases))
+        self._cell_widths = [max(10, len(name) + 2) for name in runner.contenders]
 
     def heading(self) -> str:
-        runner, device = self._runner, self._runner.device
-        threads = f", {device.threads} thread{'s' * (device.threads > 1)}"
-        versions = (f"{name} {each.version}" for name, each in runner.contenders.items())
+        runner = self._runner
         lines = [
-            device.name + (threads if runner.device_kind == "cpu" else ""),
-            ", ".join(versions),
-            *(f"{name} is unavailable: {why}" for name, why in runner.unavailable.items()),
+            *heading_lines(runner.device, _versions(runner), runner.unavailable),
             "Speed as a share of a plain copy, whose GB/s count bytes read and written.",
+            *["Each library allocates its result. The plain copy does not."] * runner.allocate,
             "",
-            self._line("case", runner.contenders, "MiB", "plain GB/s"),
+            self._line("case", runner.contenders, "size", "plain GB/s"),
         ]
         return "\n".join(lines)
 
     def row(self, result: CaseResult) -> str:
+        size = result.case.dst_bytes
         line = self._line(
             result.case.name,
             map(_format_outcome, result.outcomes.values()),
-            f"{result.case.dst_bytes / 2**20:.1f}",
+            f"{size / 2**20:.1f} MiB" if size >= 1 << 20 else f"{size / 2**10:.1f} KiB",
             f"{result.gigabytes_per_second(result.plain_seconds):.1f}",
         )
         reasons = (
@@ -54,26 +55,59 @@ class Table:
             self._line(_LONGEST_LABEL, (_format_share(each.geometric_mean) for each in summaries)),
             self._line("worst", (_format_share(each.worst) for each in summaries)),
             self._line("cases counted", (f"{each.cases}/{len(results)}" for each in summaries)),
+            *comparison_lines(_compare(results)),
         ]
         return "\n".join(lines)
 
     def _line(self, label: str, cells: Iterable[str], size: str = "", plain: str = "") -> str:
-        columns = "".join(f"{cell:>10}" for cell in cells)
-        return f"{label:<{self._label_width}}{size:>9}{plain:>12}{columns}"
+        columns = "".join(map(str.rjust, cells, self._cell_widths))
+        return f"{label:<{self._label_width}}{size:>12}{plain:>12}{columns}"
 
 
-def json_report(runner: Runner, results: Sequence[CaseResult]) -> dict[str, object]:
-    gpu = runner.device.name if runner.device_kind == "cuda" else None
+def heading_lines(
+    device: Device, versions: Mapping[str, str], unavailable: Mapping[str, str]
+) -> list[str]:
+    threads = f", {device.threads} thread{'s' * (device.threads > 1)}"
+    return [
+        device.name + (threads if isinstance(device, HostDevice) else ""),
+        ", ".join(f"{name} {version}" for name, version in versions.items()),
+        *(f"{name} is unavailable: {why}" for name, why in unavailable.items()),
+    ]
+
+
+def comparison_lines(comparison: Comparison) -> list[str]:
+    if not comparison.leads:
+        return []
+    lines = ["", "restride's speed as a multiple of each peer's:"]
+    lines += [
+        f"  {peer}: geometric mean {lead.geometric_mean:.2f}, "
+        f"worst {lead.worst:.2f} at {lead.worst_case}"
+        for peer, lead in comparison.leads.items()
+    ]
+    if not comparison.losses:
+        return [*lines, "No peer is faster in any case."]
+    lines.append("Cases where a peer is faster:")
+    return lines + [f"  {each.case}: {each.ratio:.3f} of {each.peer}" for each in comparison.losses]
+
+
+def json_header(
+    suite: str, device: Device, versions: Mapping[str, str], unavailable: Mapping[str, str]
+) -> dict[str, object]:
+    on_host = isinstance(device, HostDevice)
     return {
-        "device": runner.device_kind,
-        "machine": {**describe_machine(), "gpu": gpu},
-        "threads": runner.device.threads,
-        "versions": {
-            "python": platform.python_version(),
-            "numpy": np.__version__,
-            **{name: contender.version for name, contender in runner.contenders.items()},
-        },
-        "unavailable": runner.unavailable,
+        "suite": suite,
+        "device": "cpu" if on_host else "cuda",
+        "machine": {**describe_machine(), "gpu": None if on_host else device.name},
+        "threads": device.threads,
+        "versions": {"python": platform.python_version(), "numpy": np.__version__, **versions},
+        "unavailable": unavailable,
+    }
+
+
+def json_report(suite: str, runner: Runner, results: Sequence[CaseResult]) -> dict[str, object]:
+    return {
+        **json_header(suite, runner.device, _versions(runner), runner.unavailable),
+        "allocate": runner.allocate,
         "cases": [
             {
                 **result.case.to_json(),
@@ -85,7 +119,16 @@ def json_report(runner: Runner, results: Sequence[CaseResult]) -> dict[str, obje
             for result in results
         ],
         "summary": {name: asdict(summarize(results, name)) for name in runner.contenders},
+        **asdict(_compare(results)),
     }
+
+
+def _versions(runner: Runner) -> dict[str, str]:
+    return {name: contender.version for name, contender in runner.contenders.items()}
+
+
+def _compare(results: Sequence[CaseResult]) -> Comparison:
+    return compare({result.case.name: result.outcomes for result in results})
 
 
 def _format_outcome(outcome: Outcome) -> str:

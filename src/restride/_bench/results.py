@@ -52,3 +52,47 @@ def summarize(results: Sequence[CaseResult], library: str) -> Summary:
     if not shares:
         return Summary(cases=0)
     return Summary(len(shares), statistics.geometric_mean(s for s, _ in shares), *min(shares))
+
+
+@dataclass(frozen=True)
+class Lead:
+    """restride's speed over a peer's, across the cases that both got right."""
+
+    cases: int
+    geometric_mean: float
+    worst: float
+    worst_case: str
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A case in which the best peer is faster. `ratio` is restride's speed over that peer's."""
+
+    case: str
+    peer: str
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    leads: dict[str, Lead]
+    losses: list[Loss]  # The worst first.
+
+
+def compare(outcomes_by_case: Mapping[str, Mapping[str, Outcome]]) -> Comparison:
+    by_peer: dict[str, list[tuple[float, str]]] = {}
+    losses = []
+    for case, outcomes in outcomes_by_case.items():
+        seconds = {name: each.seconds for name, each in outcomes.items() if each.seconds}
+        if (ours := seconds.pop("restride", None)) is None or not seconds:
+            continue
+        for peer, theirs in seconds.items():
+            by_peer.setdefault(peer, []).append((theirs / ours, case))
+        least, best = min((theirs, peer) for peer, theirs in seconds.items())
+        if least < ours:
+            losses.append(Loss(case, best, least / ours))
+    leads = {
+        peer: Lead(len(ratios), statistics.geometric_mean(r for r, _ in ratios), *min(ratios))
+        for peer, ratios in by_peer.items()
+    }
+    return Comparison(leads, sorted(losses, key=lambda loss: loss.ratio))

@@ -4,28 +4,15 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
 
 # Makes the given number of calls back to back, waits for them, and returns the seconds taken.
 Timer = Callable[[int], float]
 
 _SAMPLE_SECONDS = 0.01
-_MAX_CALLS_PER_SAMPLE = 200
+_MAX_CALLS_PER_SAMPLE = 1000
 _SAMPLES = 7
 _SAMPLES_OF_SLOW_CALL = 3
-_SLOW_CALL_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One library, ready to copy one case."""
-
-    timer: Timer
-    poison: Callable[[], object]  # Makes every byte of the destination wrong.
-    result: Callable[[], NDArray[np.uint8]]
+_SLOW_CALL_SECONDS = 0.05
 
 
 def wall_timer(call: Callable[[], object], wait: Callable[[], object] = lambda: None) -> Timer:
@@ -39,9 +26,25 @@ def wall_timer(call: Callable[[], object], wait: Callable[[], object] = lambda: 
     return timer
 
 
-def median_seconds(timer: Timer) -> float:
-    """Return the median time of one call. Anything that compiles must have run before."""
-    estimate = max(timer(1), _SAMPLE_SECONDS / _MAX_CALLS_PER_SAMPLE)
-    calls = math.ceil(_SAMPLE_SECONDS / estimate)
-    samples = _SAMPLES_OF_SLOW_CALL if estimate > _SLOW_CALL_SECONDS else _SAMPLES
-    return statistics.median(timer(calls) / calls for _ in range(samples))
+def without_latency(timer: Timer) -> Timer:
+    """Leave out what it costs to start a queue and to wait for it, as CUDA events do."""
+
+    def corrected(calls: int) -> float:
+        one, all_and_one = timer(1), timer(calls + 1)
+        return max(all_and_one - one, all_and_one / 2)  # The floor is for a disturbed `one`.
+
+    return corrected
+
+
+def median_seconds(timer: Timer, *, brief: bool = False) -> float:
+    """Return the median time of one call. Anything that compiles must have run before.
+
+    `brief` takes shorter samples, which is enough on a GPU.
+    """
+    sample_seconds = _SAMPLE_SECONDS / 4 if brief else _SAMPLE_SECONDS
+    first = timer(1)
+    calls = math.ceil(sample_seconds / max(first, sample_seconds / _MAX_CALLS_PER_SAMPLE))
+    wanted = _SAMPLES_OF_SLOW_CALL if first > _SLOW_CALL_SECONDS else _SAMPLES
+    samples = [first] if calls == 1 else []
+    samples += [timer(calls) / calls for _ in range(wanted - len(samples))]
+    return statistics.median(samples)

@@ -9,21 +9,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from restride import NDBuffer
 from restride._bench.errors import UsageError, summarize_error
-from restride._bench.machine import describe_machine
 from restride._bench.progress import Progress
-from restride._bench.reference import copy_on_threads, first_difference
-from restride._bench.results import Outcome
+from restride._bench.reference import Reference
+from restride._bench.report import comparison_lines, json_header
+from restride._bench.results import Outcome, compare
 from restride._bench.runner import open_gpu
 from restride._bench.timing import median_seconds, wall_timer
 from restride._bench.transfer_cases import PREPARERS, Preparer, TransferCase, transfer_cases
 from restride._cuda import driver
 
 if TYPE_CHECKING:
-    from restride._bench.cuda import CudaDevice
+    from restride._bench.cuda import CudaDevice, DeviceBytes
 
 PEERS = [name for name in PREPARERS if name != "restride"]
 
@@ -58,13 +57,15 @@ def run_transfers(peers: Sequence[str], only: str | None) -> tuple[dict[str, obj
                 print(_row(results[-1]), flush=True)
     finally:
         progress.clear()
+        arena.close()
         device.close()
+    comparison = compare({f"{each.name} {each.direction}": each.results for each in results})
+    print(*comparison_lines(comparison), sep="\n")
+    versions = {name: version for name in libraries if (version := _version(name))}
     report = {
-        "suite": "transfer",
-        "machine": {**describe_machine(), "gpu": device.name},
-        "threads": device.threads,
-        "versions": {name: _version(name) for name in libraries},
+        **json_header("transfer", device, versions, {}),
         "cases": [asdict(result) for result in results],
+        **asdict(comparison),
     }
     wrong = [each for each in results if each.results["restride"].status != "ok"]
     return report, [f"{each.name} {each.direction}" for each in wrong]
@@ -77,72 +78,72 @@ class _Arena:
         from cuda.core import LegacyPinnedMemoryResource
 
         self._device = device
+        self._host = Reference(device.threads)
         self._random = np.random.SFC64(seed=0).random_raw(size // 8 + 1).view(np.uint8)
-        self._pageable = np.empty(size, np.uint8)
+        self._pageable, self._expected = np.empty(size, np.uint8), np.empty(size, np.uint8)
         resource = LegacyPinnedMemoryResource()
         self._pinned = NDBuffer.empty(size, "uint8", "cpu", memory_resource=resource).as_numpy()
+
+    def close(self) -> None:
+        self._host.close()
 
     def measure(
         self, case: TransferCase, direction: str, libraries: Sequence[str], progress: Progress
     ) -> TransferResult:
-        src = case.view(self._random)
-        expected = np.empty(src.nbytes, np.uint8)
-        copy_on_threads(expected.view(src.dtype).reshape(src.shape), src, self._device.threads)
-        bus_seconds = self._time_bus(expected.size, direction)
+        device, src = self._device, case.view(self._random)
+        size = src.nbytes
+        memory, right, wrong = (device.arena(name, size) for name in ("dst", "expected", "poison"))
+        dense = self._pinned[:size]  # Only a place to prepare the GPU's two arrays in.
+        self._host.copy(dense.view(src.dtype).reshape(src.shape), src)
+        device.upload(right.pointer, dense)
+        self._host.combine(np.bitwise_xor, dense, dense, 0xFF)
+        device.upload(wrong.pointer, dense)
+        bus_seconds = self._time_bus(memory, direction)
+
+        base = (self._pinned if case.pinned else self._pageable)[: case.base_bytes]
+        expected = self._expected[: case.base_bytes]
+        if direction == "up":
+            self._host.copy(base, self._random[: base.size])
+        else:  # A download finds the inverse of the random bytes, which must stay in the gaps.
+            self._host.combine(np.bitwise_xor, expected, self._random, 0xFF)
+            self._host.copy(case.view(expected), src)
+
+        def compete(prepare: Preparer) -> Outcome:
+            copy = prepare(device, case.view(base), memory, direction == "up")
+            copy()  # Plans, compiles and allocates.
+            if direction == "up":
+                device.copy(memory.pointer, wrong.pointer, size)
+            else:
+                device.copy(memory.pointer, right.pointer, size)
+                self._host.combine(np.bitwise_xor, base, self._random, 0xFF)
+            seconds = median_seconds(wall_timer(copy), brief=True)
+            if direction == "up":
+                offset = device.reference.first_difference(memory.pointer, right.pointer, size)
+            else:
+                offset = self._host.first_difference(base, expected)
+            if offset is not None:
+                return Outcome("wrong", reason=f"differs from NumPy's result at byte {offset}")
+            return Outcome("ok", seconds, bus_seconds / seconds)
+
         results = {}
         for name in libraries:
             progress.show_step(name)
             try:
-                seconds = self._time(PREPARERS[name], case, direction == "up", expected)
+                results[name] = compete(PREPARERS[name])
             except Exception as error:
                 results[name] = Outcome("failed", reason=summarize_error(error))
-                continue
-            if seconds is None:
-                results[name] = Outcome("wrong", reason="differs from NumPy's result")
-            else:
-                results[name] = Outcome("ok", seconds, bus_seconds / seconds)
-        return TransferResult(case.name, direction, expected.size, bus_seconds, results)
+        return TransferResult(case.name, direction, size, bus_seconds, results)
 
-    def _time_bus(self, size: int, direction: str) -> float:
-        from restride._bench.cuda import DeviceBytes
-
-        memory, stream = DeviceBytes(size, self._device), self._device.stream
+    def _time_bus(self, memory: DeviceBytes, direction: str) -> float:
+        stream = self._device.stream
         pointers = (memory.pointer, self._pinned.ctypes.data)[:: 1 if direction == "up" else -1]
 
         def copy() -> None:
-            driver.call("cuMemcpyAsync", *pointers, size, stream.handle)
+            driver.call("cuMemcpyAsync", *pointers, memory.size, stream.handle)
             stream.sync()
 
         copy()
-        return median_seconds(wall_timer(copy))
-
-    def _time(
-        self, prepare: Preparer, case: TransferCase, is_upload: bool, expected: NDArray[np.uint8]
-    ) -> float | None:
-        """None for a wrong result."""
-        from restride._bench.cuda import DeviceBytes
-
-        device, size = self._device, case.base_bytes
-        base = (self._pinned if case.pinned else self._pageable)[:size]
-        memory = DeviceBytes(expected.size, device)
-        device.synchronize()
-        copy = prepare(device, case.view(base), memory, is_upload)
-        copy()
-        # The destination starts as the inverse of what it should become.
-        if is_upload:
-            base[:] = self._random[:size]
-            device.upload(memory, np.invert(expected, out=device.host_scratch(expected.size)))
-        else:
-            np.invert(self._random[:size], out=base)
-            device.upload(memory, expected)
-        seconds = median_seconds(wall_timer(copy))
-        if is_upload:
-            return seconds if first_difference(device.download(memory), expected) is None else None
-        # Inverting the view back leaves the whole base inverted, gaps included.
-        written = case.view(base).view(f"u{case.view(base).itemsize}")
-        np.invert(written, out=written)
-        np.invert(base, out=base)
-        return seconds if first_difference(base, self._random[:size]) is None else None
+        return median_seconds(wall_timer(copy), brief=True)
 
 
 def _row(result: TransferResult) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import restride
 from restride._bench.contenders import nvmath_stream
+from restride._bench.sweep import size_label
 
 if TYPE_CHECKING:
     from restride._bench.cuda import CudaDevice, DeviceBytes
@@ -44,7 +45,7 @@ class TransferCase:
 def transfer_cases() -> list[TransferCase]:
     cases = []
     for size in [*_SWEEP_BYTES, LARGE_BYTES]:
-        label = f"{size >> 20}M" if size >= 1 << 20 else f"{size >> 10}K"
+        label = size_label(size)
         side = int((size // 4) ** 0.5)
         cases += [
             TransferCase(f"dense-{label}", "int32", (side, side)),

@@ -1,6 +1,6 @@
 """Cases joined to their data: random bits, or an array of the user's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,7 @@ from restride._bench.errors import UsageError
 @dataclass(frozen=True)
 class Workload:
     case: Case
-    base: NDArray[Any]
-
-    @property
-    def src(self) -> NDArray[Any]:
-        view: NDArray[Any] = self.case.view(self.base)
-        return view
+    base: NDArray[Any] | None = None  # None stands for random bits, which the device makes.
 
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -28,16 +23,12 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
-def random_workloads(cases: Sequence[Case]) -> Iterator[Workload]:
-    """Fill every case from one pool of random bits, made once."""
-    words = -(-max(case.offset + case.base_bytes for case in cases) // 8)
-    pool = as_bytes(np.random.SFC64(seed=0).random_raw(words))
-    for case in cases:
-        bits = pool[case.offset :][: case.base_bytes]
-        if case.dtype == np.bool_:
-            # A library may turn any other byte into 1.
-            bits = (pool[: case.offset + case.base_bytes] & np.uint8(1))[case.offset :]
-        yield Workload(case, bits.view(case.dtype).reshape(case.shape))
+def random_byte_mask(dtype: np.dtype[Any]) -> int:
+    """The bits that may be set in random data, which any sound library must then keep."""
+    if dtype == np.bool_:
+        return 0x01
+    # Compilers pass these through float32, which alters a NaN. So there are none.
+    return 0xBF if dtype.name in ("float16", "bfloat16") else 0xFF
 
 
 def array_workload(name: str, array: NDArray[Any], axes: Sequence[int] | None) -> Workload:
