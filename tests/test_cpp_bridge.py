@@ -84,6 +84,17 @@ def test_bridge_under_sanitizers(variant, tmp_path):
     assert int(run(program).stdout.split()[0]) > 15_000
 
 
+def test_the_manuals_examples_compile(tmp_path):
+    page = (Path(__file__).parents[1] / "docs" / "cpp-bridge.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"^```cpp\n((?:#include|template).*?)^```", page, re.M | re.S)
+    assert len(blocks) == 2
+    (tmp_path / "dlpack").mkdir()
+    shutil.copy(torch_dlpack_header(), tmp_path / "dlpack")
+    text = "struct Rgb { unsigned char r, g, b; };\n" + "".join(blocks)
+    done = check_syntax(text, "-std=c++17", f"-I{tmp_path}", f"-isystem{cccl_folder()}")
+    assert done.returncode == 0, done.stderr
+
+
 def test_misuses_do_not_compile():
     source = SOURCES / "misuse.cpp"
     command = *COMPILER, "-std=c++17", "-fsyntax-only", INCLUDE, *cuda_includes(), source

@@ -73,7 +73,7 @@ def describe():
 
 
 def test_the_public_surface_is_the_pinned_one():
-    assert list(describe()) == PINNED.read_text().splitlines()
+    assert list(describe()) == PINNED.read_text().splitlines(), __doc__
 
 
 def test_every_other_module_is_private():
