@@ -48,6 +48,7 @@ def inverted(base):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_host_result_and_mask_are_numpys(monkeypatch, threads):
     monkeypatch.setattr(reference, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(reference, "_FAR_BYTES", 64)
     monkeypatch.setattr(reference, "_CHUNK_BYTES", 700)
     host = Reference(threads)
     for case in CASES:

@@ -152,6 +152,8 @@ class _Copies:
         library, place = (np, "cpu") if self._torch is None else (self._torch, f"cuda:{device.id}")
         self._src = library.arange(1, self._ITEMS + 1, dtype=library.float32, device=place)
         self._dsts = [library.zeros_like(self._src) for _ in ("ours", "theirs")]
+        self._buffers = restride.asbuffer(self._dsts[0]), restride.asbuffer(self._src)
+        _wait(device)
 
     def sides(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[_Side, _Side]:
         size = int(np.prod(shape))
@@ -165,8 +167,11 @@ class _Copies:
         if not self._ndbuffers:
             names = {"copy": restride.copy, "dst": our_dst, "src": src}
             return _Side("copy(dst, src)", names), theirs
-        names = {"dst": restride.asbuffer(our_dst), "src": restride.asbuffer(src)}
-        _wait(self._device)
+        our_dst, our_src = (each[:size] for each in self._buffers)
+        names = {
+            "dst": our_dst.reshape(tuple(src.shape)),
+            "src": our_src.reshape(shape).permute(axes),
+        }
         if self._torch is None:
             return _Side("dst.copy_(src)", names), theirs
         names["stream"] = self._device.stream

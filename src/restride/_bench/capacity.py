@@ -25,7 +25,9 @@ def check_capacity(runner: Runner, cases: Sequence[Case], source_is_mapped: bool
     else:
         memory, available, sources = "GPU memory", device.free_bytes(), 1
     # The destination, the expected result, and its inverse or the mask of its gaps.
-    needed = sources * base_bytes + (3 + runner.allocate) * dst_bytes
+    needed = sources * base_bytes + 3 * dst_bytes
+    if runner.allocate:
+        needed += len(runner.contenders) * dst_bytes
     advice = "use a smaller array"
     if not _ALLOCATING_PEERS.isdisjoint(runner.contenders):
         needed += base_bytes + 2 * dst_bytes

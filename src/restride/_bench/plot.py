@@ -79,6 +79,7 @@ def draw(panels: Sequence[Panel]) -> str:
         height = max(2.9 if each.is_sweep else 1 + 0.3 * len(each.points) for each in panels)
         size = 4.3 * len(panels), height
         figure = import_module("matplotlib.figure").Figure(size, layout="constrained")
+        figure.get_layout_engine().set(wspace=0.08)
         for axes, panel in zip(
             figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
         ):

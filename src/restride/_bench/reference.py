@@ -16,6 +16,7 @@ GAP_BYTE = 0xA5
 _BLOCK_BYTES = 1 << 19
 _CHUNK_BYTES = 1 << 21
 _SHORT_AXIS = 4
+_FAR_BYTES = 4096
 
 
 class Reference:
@@ -100,6 +101,8 @@ def _blocks(dst: NDArray[Any], src: NDArray[Any]) -> Iterator[tuple[NDArray[Any]
 
 
 def _copy_block(dst: NDArray[Any], src: NDArray[Any]) -> None:
+    if dst.ndim > 1 and abs(src.strides[-1]) >= _FAR_BYTES:
+        src = src.copy("K")  # Rows that lie far apart would evict one another.
     if dst.ndim > 1 and dst.shape[-1] <= _SHORT_AXIS:  # NumPy would make it the inner loop.
         for position in range(dst.shape[-1]):
             np.copyto(dst[..., position], src[..., position])
