@@ -42,6 +42,7 @@ add_cython_module(_access)
 find_package(Threads REQUIRED)
 add_cython_module(_host_program)
 target_sources(_host_program PRIVATE
+  ${PACKAGE_DIR}/_cpu/permute_tables.cpp
   ${PACKAGE_DIR}/_cpu/pool.cpp
   ${PACKAGE_DIR}/_cpu/program.cpp
   ${PACKAGE_DIR}/_cpu/run.cpp
@@ -62,6 +63,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$" AND CMAKE_SIZEOF_VOID
   target_compile_definitions(_host_program PRIVATE RESTRIDE_X86_64)
   add_instruction_set(sse2 16)
   add_instruction_set(avx2 32 -mavx2)
+  add_instruction_set(avx512 64 -mavx512bw -mavx512vl -mavx512vbmi)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$" AND NOT MSVC)
+  target_compile_definitions(_host_program PRIVATE RESTRIDE_NEON)
+  add_instruction_set(neon 32)
 endif()
 
 add_cython_module(_driver)

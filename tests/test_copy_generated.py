@@ -14,6 +14,7 @@ from restride import _dispatch
 from restride._host_program import instruction_sets
 
 DEFAULT = _dispatch.host_tuning()
+BYTE_KERNELS = {"avx2": ["shuffle"], "neon": ["shuffle"], "avx512": ["permute"]}
 
 
 def small_scale_tuning(rng, instruction_set, threads):
@@ -49,7 +50,7 @@ def path_taken(dst, src):
 
 
 def all_paths(instruction_set):
-    kernels = ["move", "transpose"] + ["shuffle"] * (instruction_set == "avx2")
+    kernels = ["move", "transpose", *BYTE_KERNELS.get(instruction_set, [])]
     flags = [False, True]
     tiled = {
         (kernel, staged, streamed) for kernel in kernels for staged in flags for streamed in flags
@@ -60,7 +61,7 @@ def all_paths(instruction_set):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("instruction_set", instruction_sets())
 def test_every_kernel_matches_numpy(instruction_set, threads, rounds):
-    rng = np.random.default_rng([threads, len(instruction_set), ord(instruction_set[0])])
+    rng = np.random.default_rng([threads, *instruction_set.encode()])
     paths = Counter()
     for _ in rounds(2500):
         tuning = small_scale_tuning(rng, instruction_set, threads)

@@ -8,13 +8,18 @@ cdef extern from "_cpu/run.hpp" namespace "restride" nogil:
         int64_t extent, step, src_stride, dst_stride
 
     enum class Kernel:
-        kMove, kRows, kShuffle, kTranspose
+        kMove, kPermute, kRows, kShuffle, kTranspose
+
+    struct Cell:
+        int slot_bytes, load_bytes, store_bytes
 
     cppclass Plan:
         Kernel kernel
+        Cell cell
         int64_t itemsize
-        vector[Loop] grid, rows, slabs, runs, inner, across, outer
-        int64_t row_offset, row_bytes, run_bytes, staging_bytes, output_bytes
+        vector[Loop] grid, rows, dst_rows, slabs, runs, inner, across, outer
+        int64_t row_offset, row_bytes, dst_row_bytes, run_bytes, slabs_per_run
+        int64_t staging_bytes, output_bytes
         bint prefetched, streamed
         int threads
 

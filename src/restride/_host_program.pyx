@@ -13,6 +13,7 @@ cdef extern from "_cpu/run.hpp" namespace "restride" nogil:
 
 cdef dict KERNELS = {
     "move": <int>Kernel.kMove,
+    "permute": <int>Kernel.kPermute,
     "rows": <int>Kernel.kRows,
     "shuffle": <int>Kernel.kShuffle,
     "transpose": <int>Kernel.kTranspose,
@@ -48,9 +49,11 @@ cdef class HostProgram:
     def __cinit__(self, plan, str instruction_set):
         cdef Plan native
         native.kernel = <Kernel><int>KERNELS[plan.kernel]
+        native.cell.slot_bytes, native.cell.load_bytes, native.cell.store_bytes = plan.cell
         native.itemsize = plan.itemsize
         native.grid = to_nest(plan.grid)
         native.rows = to_nest(plan.rows)
+        native.dst_rows = to_nest(plan.dst_rows)
         native.slabs = to_nest(plan.slabs)
         native.runs = to_nest(plan.runs)
         native.inner = to_nest(plan.inner)
@@ -58,7 +61,9 @@ cdef class HostProgram:
         native.outer = to_nest(plan.outer)
         native.row_offset = plan.row_offset
         native.row_bytes = plan.row_bytes
+        native.dst_row_bytes = plan.dst_row_bytes
         native.run_bytes = plan.run_bytes
+        native.slabs_per_run = plan.slabs_per_run
         native.staging_bytes = plan.staging_bytes
         native.output_bytes = plan.output_bytes
         native.prefetched = plan.prefetched

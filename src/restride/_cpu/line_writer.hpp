@@ -23,8 +23,7 @@ class LineWriter {
       const int64_t held = address(carry.end) % kLineBytes;
       done = int64_t(overlap) - held;
       if (done < 0) {
-        move<kLineBytes>(carry.bytes + kLineBytes - overlap, src);
-        stream_line(dst + done, carry.bytes + kLineBytes - held);
+        complete_line(dst + done, carry, held, src, overlap);
         prefetcher.next_line();
         done += kLineBytes;
       }
@@ -58,6 +57,19 @@ class LineWriter {
   };
 
   static uintptr_t address(const char* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+  // Streams the `held` bytes of the carry, followed by those from `src + overlap`.
+  static RESTRIDE_INLINE void complete_line(char* to, Carry& carry, int64_t held, const char* src,
+                                            int64_t overlap) {
+#if RESTRIDE_VECTOR_BYTES == 64
+    // Merging in memory would make the load wait for the streaming stores before it.
+    const Vector64 old = load64(carry.bytes + kLineBytes - held);
+    stream(to, _mm512_mask_loadu_epi8(old, ~0ull << held, src + overlap - held));
+#else
+    move<kLineBytes>(carry.bytes + kLineBytes - overlap, src);
+    stream_line(to, carry.bytes + kLineBytes - held);
+#endif
+  }
 
   static void write(const Fragment& fragment) {
     if (fragment.size) std::memcpy(fragment.dst, fragment.line + fragment.start, fragment.size);

@@ -14,13 +14,18 @@ struct Loop {
 // Fastest loop first.
 using Nest = std::vector<Loop>;
 
-enum class Kernel { kMove, kRows, kShuffle, kTranspose };
+enum class Kernel { kMove, kPermute, kRows, kShuffle, kTranspose };
+
+struct Cell {
+  int slot_bytes, load_bytes, store_bytes;
+};
 
 struct Plan {
   Kernel kernel;
+  Cell cell;
   int64_t itemsize;
-  Nest grid, rows, slabs, runs, inner, across, outer;
-  int64_t row_offset, row_bytes, run_bytes;
+  Nest grid, rows, dst_rows, slabs, runs, inner, across, outer;
+  int64_t row_offset, row_bytes, dst_row_bytes, run_bytes, slabs_per_run;
   int64_t staging_bytes, output_bytes;
   bool prefetched, streamed;
   int threads;

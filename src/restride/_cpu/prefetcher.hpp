@@ -1,4 +1,4 @@
-// Asks for the source rows of the next box a line at a time, so that the requests can be spread
+// Asks for the rows of the next box a line at a time, so that the requests can be spread
 // over the work on this box.
 #pragma once
 
@@ -8,11 +8,16 @@ namespace restride::RESTRIDE_ISA {
 
 class Prefetcher {
  public:
-  Prefetcher(const Program& program, const char* box, bool enabled)
-      : origin_(reinterpret_cast<uintptr_t>(box) + program.plan.row_offset),
-        row_bytes_(program.plan.row_bytes),
-        row_(program.rows.data()),
-        rows_end_(enabled ? row_ + program.rows.size() : row_) {}
+  Prefetcher(const char* first_row, const Table& rows, int64_t row_bytes, bool enabled)
+      : origin_(reinterpret_cast<uintptr_t>(first_row)),
+        row_bytes_(row_bytes),
+        row_(rows.data()),
+        rows_end_(enabled ? row_ + rows.size() : row_) {}
+
+  // The most lines that one of `shares` equal parts of a box can hold.
+  static int64_t count_lines(const Table& rows, int64_t row_bytes, int64_t shares) {
+    return (int64_t(rows.size()) * ((row_bytes - 1) / kLineBytes + 2) - 1) / shares + 1;
+  }
 
   // Returns false once the box is done.
   RESTRIDE_INLINE bool next_line() {

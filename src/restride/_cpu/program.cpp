@@ -28,9 +28,15 @@ Table unroll(const Nest& nest) {
 
 }  // namespace
 
+void sort_by_source(Table& table) {
+  std::sort(table.begin(), table.end(),
+            [](const Offsets& a, const Offsets& b) { return a.src < b.src; });
+}
+
 Program::Program(Plan planned)
     : plan(std::move(planned)),
       rows(unroll(plan.rows)),
+      dst_rows(unroll(plan.dst_rows)),
       slabs(unroll(plan.slabs)),
       runs(unroll(plan.runs)),
       across(unroll(plan.across)),
@@ -42,15 +48,25 @@ Program::Program(Plan planned)
   } else if (plan.kernel != Kernel::kMove) {
     inner = unroll(plan.inner);
   }
+  if (plan.kernel == Kernel::kPermute) {
+    windows = derive_windows(inner, plan.itemsize);
+    cell_mask = derive_cell_mask(inner, plan.itemsize);
+  }
   if (plan.kernel == Kernel::kTranspose) {
     // Vectors are loaded upwards, also where the axes across run backwards in the source.
-    std::sort(across.begin(), across.end(),
-              [](const Offsets& a, const Offsets& b) { return a.src < b.src; });
+    sort_by_source(across);
+    const int64_t src_spacing = across[1].src - across[0].src, dst_spacing = inner[1].dst;
+    const int64_t slot = plan.cell.slot_bytes;
+    const bool fills_slots = plan.itemsize == slot && src_spacing == slot && dst_spacing == slot;
+    if (plan.cell.store_bytes == kLineBytes && !fills_slots) {
+      slot_load = derive_slot_load(plan.cell, plan.itemsize, src_spacing);
+      slot_stores = derive_slot_stores(plan.cell, plan.itemsize, dst_spacing);
+    }
   }
 
   output_offset = staging_offset + whole_lines(plan.staging_bytes) + kLineBytes;
   carries_offset = output_offset + whole_lines(plan.output_bytes);
-  carry_count = plan.streamed ? slabs.size() * runs.size() : 0;
+  carry_count = plan.streamed ? slabs.size() / plan.slabs_per_run * runs.size() : 0;
   scratch_bytes = carries_offset + carry_count * sizeof(Carry);
 }
 

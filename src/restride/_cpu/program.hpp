@@ -13,6 +13,7 @@ constexpr int kLineBytes = 64;
 constexpr int kMaxLoops = 64;
 constexpr int kWindowBytes = 16;
 constexpr int kShuffleBytes = 32;
+constexpr int kMaxWindows = 16;
 
 struct Offsets {
   int64_t src, dst;
@@ -32,6 +33,13 @@ struct Shuffle {
   Table places;
 };
 
+// A masked access to 64 bytes of memory, and the byte permute that goes with it.
+struct Permute {
+  uint8_t picks[kLineBytes];
+  uint64_t mask;
+  int64_t offset;
+};
+
 // What one destination run holds back until its cache line is complete.
 struct Carry {
   char bytes[2 * kLineBytes];  // the last line's worth appended, then room for the next
@@ -43,8 +51,13 @@ struct Program {
 
   Plan plan;
   int64_t boxes = 1;
-  Table rows, slabs, runs, inner, across, outer;
+  Table rows, dst_rows, slabs, runs, inner, across, outer;
   std::vector<Shuffle> shuffles;
+  std::vector<Permute> windows;
+  uint64_t cell_mask = 0;
+  // There are no stores unless items have to be moved into a transpose's slots.
+  Permute slot_load{};
+  std::vector<Permute> slot_stores;
 
   // Scratch memory holds the staged box, then one slab of output, then the carries. The box has a
   // spare line on each side, for vector loads that reach past its ends.
@@ -52,6 +65,12 @@ struct Program {
   int64_t output_offset, carries_offset, carry_count, scratch_bytes;
 };
 
+void sort_by_source(Table& table);
+
 std::vector<Shuffle> derive_shuffles(const Table& run, const Table& runs, int64_t itemsize);
+std::vector<Permute> derive_windows(const Table& cell, int64_t itemsize);
+uint64_t derive_cell_mask(const Table& cell, int64_t itemsize);
+Permute derive_slot_load(const Cell& cell, int64_t itemsize, int64_t spacing);
+std::vector<Permute> derive_slot_stores(const Cell& cell, int64_t itemsize, int64_t spacing);
 
 }  // namespace restride

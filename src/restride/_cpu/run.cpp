@@ -43,6 +43,13 @@ std::vector<const Walker*> supported_walkers() {
 #ifdef RESTRIDE_X86_64
   walkers.push_back(&sse2::kWalker);
   if (__builtin_cpu_supports("avx2")) walkers.push_back(&avx2::kWalker);
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512vbmi")) {
+    walkers.push_back(&avx512::kWalker);
+  }
+#endif
+#ifdef RESTRIDE_NEON
+  walkers.push_back(&neon::kWalker);
 #endif
   return walkers;
 }

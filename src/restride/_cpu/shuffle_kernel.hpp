@@ -14,7 +14,7 @@ void apply_shuffle(const Shuffle& shuffle, char* out, const char* in) {
   if constexpr (Count < kWindowBytes) {
     if (shuffle.windows.size() > Count) return apply_shuffle<Count + 1>(shuffle, out, in);
   }
-  __m256i picks[Count];
+  Vector32 picks[Count];
   const char *low[Count], *high[Count];
   RESTRIDE_UNROLL
   for (int k = 0; k < Count; ++k) {
@@ -23,11 +23,10 @@ void apply_shuffle(const Shuffle& shuffle, char* out, const char* in) {
     high[k] = in + shuffle.windows[k].high_offset;
   }
   for (const Offsets place : shuffle.places) {
-    __m256i vector = _mm256_setzero_si256();
+    Vector32 vector{};
     RESTRIDE_UNROLL
     for (int k = 0; k < Count; ++k) {
-      const __m256i window = load_lanes(low[k] + place.src, high[k] + place.src);
-      vector = _mm256_or_si256(vector, _mm256_shuffle_epi8(window, picks[k]));
+      vector = merge(vector, pick(load_lanes(low[k] + place.src, high[k] + place.src), picks[k]));
     }
     store(out + place.dst, vector);
   }

@@ -7,6 +7,7 @@
 
 #include "line_writer.hpp"
 #include "move_kernel.hpp"
+#include "permute_kernel.hpp"
 #include "prefetcher.hpp"
 #include "shuffle_kernel.hpp"
 #include "transpose_kernel.hpp"
@@ -68,6 +69,9 @@ SlabKernel choose_kernel(const Program& program) {
 #if RESTRIDE_VECTOR_BYTES == 32
     case Kernel::kShuffle:
       return shuffle_slab;
+#elif RESTRIDE_VECTOR_BYTES == 64
+    case Kernel::kPermute:
+      return choose_permute(program);
 #endif
     default:
       return move_slab;
@@ -83,10 +87,13 @@ void copy_boxes(const Program& program, char* dst, const char* src, int64_t firs
   for (int64_t i = 0; i < program.carry_count; ++i) carries[i].end = nullptr;
 
   // The writer prefetches one line for each that it stores. The rest is spread over the slabs.
-  const int64_t box_lines = program.rows.size() * ((plan.row_bytes - 1) / kLineBytes + 2);
+  const int64_t slab_count = program.slabs.size(), run_count = program.runs.size();
   const int64_t stored_lines =
-      plan.streamed ? program.runs.size() * plan.run_bytes / kLineBytes : 0;
-  const int64_t extra_lines = (box_lines - 1) / int64_t(program.slabs.size()) + 1 - stored_lines;
+      plan.streamed ? run_count * plan.run_bytes / kLineBytes : 0;
+  const int64_t extra_lines = 
+      Prefetcher::count_lines(program.rows, plan.row_bytes, slab_count) - stored_lines;
+  const int64_t dst_lines =
+      Prefetcher::count_lines(program.dst_rows, plan.dst_row_bytes, slab_count);
   const int64_t itemsize = plan.itemsize, run_bytes = plan.run_bytes;
 
   LineWriter writer;
@@ -94,18 +101,28 @@ void copy_boxes(const Program& program, char* dst, const char* src, int64_t firs
   for (int64_t box = first; box < last; ++box) {
     const Offsets origin = cursor.offsets();
     cursor.advance();
-    Prefetcher prefetcher(program, src + cursor.offsets().src, plan.prefetched && box + 1 < last);
+    const Offsets next = cursor.offsets();
+    const bool prefetched = plan.prefetched && box + 1 < last;
+    Prefetcher prefetcher(src + next.src + plan.row_offset, program.rows, plan.row_bytes, prefetched);
+    Prefetcher dst_prefetcher(dst + next.dst, program.dst_rows, plan.dst_row_bytes,
+                              prefetched && plan.dst_row_bytes);
     const char* in = src + origin.src;
     if (plan.staging_bytes) in = stage(program, scratch + program.staging_offset, in);
 
-    Carry* carry = carries;
+    Carry* slab_carries = carries;
+    int64_t slabs_in_run = 0;
     for (const Offsets slab : program.slabs) {
       char* const to = dst + origin.dst + slab.dst;
       const char* const from = in + slab.src;
       prefetcher.next_lines(extra_lines);
       if (!plan.streamed) {
+        dst_prefetcher.next_lines(dst_lines);
         permute(program, to, from);
-      } else if (plan.kernel == Kernel::kRows) {
+        continue;
+      }
+      Carry* carry = slab_carries;
+      if (++slabs_in_run == plan.slabs_per_run) slabs_in_run = 0, slab_carries += run_count;
+      if (plan.kernel == Kernel::kRows) {
         for (const Offsets run : program.runs) {
           for (const Offsets item : program.inner) {
             writer.append(*carry, to + run.dst + item.dst, from + run.src + item.src, itemsize,

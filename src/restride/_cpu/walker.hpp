@@ -24,5 +24,11 @@ extern const Walker kWalker;
 namespace avx2 {
 extern const Walker kWalker;
 }
+namespace avx512 {
+extern const Walker kWalker;
+}
+namespace neon {
+extern const Walker kWalker;
+}
 
 }  // namespace restride

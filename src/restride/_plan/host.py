@@ -1,11 +1,12 @@
 """Plans a copy on the CPU. `_cpu/walker.cpp` shows how a plan is run."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from math import gcd, prod
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
 from typing import NamedTuple
 
 from restride._plan.axes import (
+    Axis,
     Loop,
     Nest,
     Problem,
@@ -18,15 +19,15 @@ from restride._plan.axes import (
 from restride._plan.box import Box, BoxGoal, axes_between_rows, choose_box, leading_run
 from restride._plan.host_kernels import (
     LANE_BYTES,
+    LINE_BYTES,
     PIXEL_BYTES,
     VECTOR_BYTES,
+    Cell,
     HostKernel,
     KernelChoice,
-    cell_side,
     choose_kernel,
 )
 
-LINE_BYTES = 64
 PAGE_BYTES = 4096
 CARRY_BYTES = 2 * LINE_BYTES + 8
 MAX_SCRATCH_BYTES = 1 << 20
@@ -53,12 +54,14 @@ class HostTuning(NamedTuple):
     slab_bytes: int = 1024
     rows_per_cache_set: int = 8
     """A box is staged when more of its rows than this fall on one set of the L1 cache."""
+    unstaged_load_bytes: int = LINE_BYTES
+    """A transpose that loads this much of a row at once is never staged."""
     goal: BoxGoal = BoxGoal(
         row_bytes=1024,
         run_bytes=512,
         min_bytes=4 << 10,
         max_bytes=128 << 10,
-        vector_bytes=VECTOR_BYTES,
+        vector_bytes=LINE_BYTES,
         max_gap=LINE_BYTES - 1,
         tolerated_overlap=0.02,
     )
@@ -72,6 +75,7 @@ class HostPlan(NamedTuple):
     """
 
     kernel: HostKernel
+    cell: Cell
     itemsize: int
     box: tuple[int, ...]
     grid: Nest
@@ -80,8 +84,13 @@ class HostPlan(NamedTuple):
     """From a box's source rows to their staged copies."""
     row_offset: int
     row_bytes: int
+    dst_rows: Nest
+    """From stretch to stretch of a box's destination, if that is prefetched."""
+    dst_row_bytes: int
     slabs: Nest
     """From slab to slab of a box. A slab is permuted, then written, while it is in the L1 cache."""
+    slabs_per_run: int
+    """How many slabs in a row continue each other's runs."""
     inner: Nest
     across: Nest
     outer: Nest
@@ -97,7 +106,7 @@ class HostPlan(NamedTuple):
 
     @property
     def scratch_bytes(self) -> int:
-        carries = count_visits(self.slabs + self.runs) if self.streamed else 0
+        carries = count_visits(self.slabs + self.runs) // self.slabs_per_run if self.streamed else 0
         return self.staging_bytes + self.output_bytes + carries * CARRY_BYTES
 
     def summary(self) -> str:
@@ -131,9 +140,10 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
 
     box = choose_box(Problem(itemsize, whole.axes), goal)
     streamed = streamed and box.run_bytes >= LINE_BYTES
-    has_avx2 = tuning.instruction_set == "avx2"
-    choice = choose_kernel(box, itemsize, streamed=streamed, has_avx2=has_avx2)
+    vector_bytes = VECTOR_BYTES[tuning.instruction_set]
+    choice = choose_kernel(box, itemsize, streamed=streamed, vector_bytes=vector_bytes)
     slab = _choose_slab(box, itemsize, choice, tuning.slab_bytes)
+    run_bytes = itemsize * prod(slab[: box.run_rank])
 
     src_strides = [axis.src_stride for axis in box.axes]
     dst_strides = [axis.dst_stride for axis in box.axes]
@@ -144,17 +154,32 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
     between_runs = range(box.run_rank, len(box.axes))
     out_strides, output_bytes = dst_strides, 0
     if streamed and choice.kernel != "rows":
-        out_strides, output_bytes = _pack(dst_strides, slab, between_runs, box.run_bytes)
+        out_strides, output_bytes = _pack(dst_strides, slab, between_runs, run_bytes)
 
     def slab_loops(axes: Iterable[int], reads: Sequence[int], writes: Sequence[int]) -> Nest:
         return tuple(Loop(slab[a], 1, reads[a], writes[a]) for a in axes if slab[a] > 1)
 
-    by_src = sorted(range(len(box.axes)), key=lambda a: abs(src_strides[a]))
-    outer = [a for a in range(len(box.axes)) if a not in choice.inner + choice.across]
+    inner = slab_loops(choice.inner, in_strides, out_strides) or (Loop(1, 1, 0, 0),)
+    others = [a for a in range(len(box.axes)) if a not in choice.inner + choice.across]
+    outer = slab_loops(others, in_strides, out_strides)
+    if choice.cut:
+        outer = (inner[-1]._replace(step=choice.cut), *outer)
+        inner = (*inner[:-1], inner[-1]._replace(extent=choice.cut))
+
+    def slab_grid(axes: Iterable[int]) -> Nest:
+        loops = (Loop(box.axes[a].extent, slab[a], in_strides[a], dst_strides[a]) for a in axes)
+        return tuple(loop for loop in loops if loop.visits > 1)
+
+    along_runs = slab_grid(range(box.run_rank))
+    # The hardware follows a long item by itself; a burst of requests would only stall it.
+    prefetched = nbytes >= tuning.prefetch_bytes and (streamed or itemsize < PAGE_BYTES // 4)
+    # Ordinary stores have to read their lines first.
+    dst_rows, dst_row_bytes = _dst_rows(box, itemsize) if prefetched and not streamed else ((), 0)
     run_reads = out_strides if output_bytes else in_strides
     grid = pieces + box.grid
     return HostPlan(
         kernel=choice.kernel,
+        cell=choice.cell,
         itemsize=itemsize,
         box=tuple(axis.extent for axis in box.axes),
         grid=grid,
@@ -163,40 +188,57 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         ),
         row_offset=box.row_offset,
         row_bytes=box.row_bytes,
-        slabs=tuple(
-            Loop(box.axes[a].extent, slab[a], in_strides[a], dst_strides[a])
-            for a in by_src
-            if slab[a] < box.axes[a].extent
-        ),
-        inner=slab_loops(choice.inner, in_strides, out_strides) or (Loop(1, 1, 0, 0),),
+        dst_rows=dst_rows,
+        dst_row_bytes=dst_row_bytes,
+        slabs=along_runs + slab_grid(sorted(between_runs, key=lambda a: abs(src_strides[a]))),
+        slabs_per_run=count_visits(along_runs),
+        inner=inner,
         across=slab_loops(choice.across, in_strides, out_strides),
-        outer=slab_loops(outer, in_strides, out_strides),
+        outer=outer,
         runs=slab_loops(between_runs, run_reads, dst_strides) if streamed else (),
-        run_bytes=box.run_bytes,
+        run_bytes=run_bytes,
         staging_bytes=staging_bytes,
         output_bytes=output_bytes,
-        # The hardware follows a long item by itself; a burst of requests would only stall it.
-        prefetched=nbytes >= tuning.prefetch_bytes and (streamed or itemsize < PAGE_BYTES // 4),
+        prefetched=prefetched,
         streamed=streamed,
         threads=max(1, min(tuning.threads, nbytes // tuning.bytes_per_thread, count_visits(grid))),
     )
 
 
 def _choose_slab(box: Box, itemsize: int, choice: KernelChoice, slab_bytes: int) -> list[int]:
-    """Whole runs, whole cells of the kernel, and enough of them to hide the cost of a call."""
+    """Whole cells of the kernel, and enough of them to hide the cost of a call.
+
+    Along the box's run, a slab holds some whole axes and a part of the next, so it has no gaps.
+    """
     extents = [axis.extent for axis in box.axes]
-    whole = {*range(box.run_rank), *choice.inner, *choice.across[:-1]}
-    slab = [extent if a in whole else 1 for a, extent in enumerate(extents)]
-    if choice.across and (last := choice.across[-1]) not in whole:
-        side = cell_side(itemsize)
-        cut = side // gcd(side, prod(extents[a] for a in choice.across[:-1]))
+    slab = choice.least_extents(box.axes)
+    for a in reversed(range(1, box.run_rank)):
+        if slab[a] > 1:
+            slab[:a] = extents[:a]
+            break
+
+    def grow(a: int, is_enough: Callable[[], bool]) -> None:
+        least = slab[a]
         # Slabs that slide back write their runs twice; cells that do so stay in the cache.
-        slides_little = round_up(extents[last], cut) <= extents[last] * 1.07
-        slab[last] = cut if cut <= extents[last] and slides_little else extents[last]
-    for a in sorted(range(len(extents)), key=lambda a: abs(box.axes[a].src_stride)):
-        while slab[a] < extents[a] and itemsize * prod(slab) < slab_bytes:
-            slab[a] = 2 * slab[a] if extents[a] % (2 * slab[a]) == 0 else extents[a]
+        while slab[a] < extents[a] and not (
+            is_enough() and round_up(extents[a], slab[a]) <= extents[a] * 1.07
+        ):
+            slab[a] = min(slab[a] + max(least, slab[a] // (8 * least) * least), extents[a])
+
+    for a in range(box.run_rank):
+        grow(a, lambda: itemsize * prod(slab[: box.run_rank]) >= max(slab_bytes, LINE_BYTES))
+        if slab[a] < extents[a]:
+            break
+    for a in sorted(range(box.run_rank, len(slab)), key=lambda a: abs(box.axes[a].src_stride)):
+        grow(a, lambda: itemsize * prod(slab) >= slab_bytes)
     return slab
+
+
+def _dst_rows(box: Box, itemsize: int) -> tuple[Nest, int]:
+    as_source = [Axis(axis.extent, axis.dst_stride, 0) for axis in box.axes]
+    between = axes_between_rows(as_source, itemsize, LINE_BYTES - 1)
+    _, row_bytes = src_bounds((x for a, x in enumerate(as_source) if a not in between), itemsize)
+    return tuple(Loop(box.axes[a].extent, 1, box.axes[a].dst_stride, 0) for a in between), row_bytes
 
 
 def _needs_staging(
@@ -205,7 +247,9 @@ def _needs_staging(
     itemsize = whole.itemsize
     if itemsize >= LINE_BYTES:
         return False
-    if choice.kernel == "transpose" and itemsize == PIXEL_BYTES:
+    if choice.cell.load_bytes >= tuning.unstaged_load_bytes:
+        return False
+    if itemsize == PIXEL_BYTES and 0 < choice.cell.store_bytes < LINE_BYTES:
         return True
     if choice.kernel == "shuffle":
         # Windows stay within a slab's span, but read across gaps, and a long gap may be unmapped.

@@ -1,18 +1,31 @@
 """Picks the micro-kernel that permutes a host box, by rough cycles per 32 bytes of output."""
 
-from math import inf, log2, prod
+from collections.abc import Iterator, Sequence
+from math import gcd, inf, log2, prod
 from typing import Literal, NamedTuple
 
-from restride._plan.axes import offsets, round_up, src_order
+from restride._plan.axes import Axis, ceil_div, offsets, round_up, src_order
 from restride._plan.box import Box
 
-HostKernel = Literal["move", "rows", "shuffle", "transpose"]
+HostKernel = Literal["move", "permute", "rows", "shuffle", "transpose"]
 
+VECTOR_BYTES = {"portable": 0, "sse2": 16, "avx2": 32, "neon": 32, "avx512": 64}
 LANE_BYTES = 16
-VECTOR_BYTES = 32
+SHUFFLE_BYTES = 32
+LINE_BYTES = 64
 PIXEL_BYTES = 3
+MAX_WINDOWS = 16
 # Below this an item's own bookkeeping outweighs a second pass through scratch.
 MIN_ROW_ITEM_BYTES = 256
+
+
+class Cell(NamedTuple):
+    """What a transpose holds in registers. Each item takes one slot."""
+
+    slot_bytes: int = 0
+    load_bytes: int = 0
+    """The slots filled from one source row."""
+    store_bytes: int = 0
 
 
 class KernelChoice(NamedTuple):
@@ -21,65 +34,137 @@ class KernelChoice(NamedTuple):
     """The box axes that the kernel's innermost loop walks."""
     across: tuple[int, ...] = ()
     """For a transpose, the box axes along which it loads vectors."""
+    cell: Cell = Cell()
+    cut: int = 0
+    """For a permute, how much of the last inner axis one vector holds."""
+
+    def least_extents(self, axes: Sequence[Axis]) -> list[int]:
+        """The smallest part of the box that the kernel can work on."""
+        used = {*self.inner, *self.across}
+        extents = [axis.extent if a in used else 1 for a, axis in enumerate(axes)]
+        if self.cut:
+            extents[self.inner[-1]] = self.cut
+        if self.across:
+            *whole, last = self.across
+            side = self.cell.load_bytes // self.cell.slot_bytes
+            extents[last] = min(extents[last], side // gcd(side, prod(extents[a] for a in whole)))
+        return extents
 
 
-def choose_kernel(box: Box, itemsize: int, *, streamed: bool, has_avx2: bool) -> KernelChoice:
+Option = tuple[float, KernelChoice]
+
+
+def choose_kernel(box: Box, itemsize: int, *, streamed: bool, vector_bytes: int) -> KernelChoice:
     run = tuple(range(box.run_rank))
     if streamed and itemsize >= MIN_ROW_ITEM_BYTES:
         return KernelChoice("rows", run)
     options = [_move(box, itemsize)]
-    if itemsize in (1, 2, 4, 8) or (itemsize == PIXEL_BYTES and has_avx2):
-        options.append(_transpose(box, itemsize, has_avx2))
-    if has_avx2 and itemsize < LANE_BYTES and box.run_bytes >= VECTOR_BYTES:
+    if itemsize <= LANE_BYTES and box.axes:
+        options += (_transpose(box, itemsize, cell) for cell in _cells(itemsize, vector_bytes))
+    if vector_bytes == SHUFFLE_BYTES <= box.run_bytes and itemsize < LANE_BYTES:
         options.append((_shuffle_cycles(box, itemsize), KernelChoice("shuffle", run)))
+    if vector_bytes == LINE_BYTES:
+        options += _permutes(box, itemsize)
     return min(options)[1]
 
 
-def cell_side(itemsize: int) -> int:
-    """How many items a transpose loads as one vector."""
-    return 4 if itemsize == PIXEL_BYTES else LANE_BYTES // itemsize
-
-
-def _move(box: Box, itemsize: int) -> tuple[float, KernelChoice]:
+def _move(box: Box, itemsize: int) -> Option:
     if not box.axes:
         return 0, KernelChoice("move", ())
     # The first axis that is long enough to hide the cost of starting the loop.
     inner = max(range(len(box.axes)), key=lambda a: (min(box.axes[a].extent, 16), -a))
     moves = 1 if itemsize.bit_count() == 1 else 2
-    cycles = (moves + 8 / box.axes[inner].extent) * VECTOR_BYTES / itemsize
+    cycles = (moves + 8 / box.axes[inner].extent) * 32 / itemsize
     return cycles, KernelChoice("move", (inner,))
 
 
 def _shuffle_cycles(box: Box, itemsize: int) -> float:
     run = [(axis.extent, axis.src_stride) for axis in box.axes[: box.run_rank]]
-    windows, end = 0, -inf
-    for start in sorted(offsets(run, LANE_BYTES // itemsize + (LANE_BYTES % itemsize > 0))):
+    windows = _count_windows(offsets(run, ceil_div(LANE_BYTES, itemsize)), itemsize, LANE_BYTES)
+    return (1.5 + 1.25 * windows) * _sliding_cost(box.run_bytes, SHUFFLE_BYTES)
+
+
+def _permutes(box: Box, itemsize: int) -> Iterator[Option]:
+    """Cells of leading axes whose destination, gaps included, fits in one vector."""
+    whole: list[tuple[int, int]] = []
+    span = itemsize
+    for a, axis in enumerate(box.axes):
+        most = min(axis.extent, (LINE_BYTES - span) // axis.dst_stride + 1)
+        # Items that interleave in the destination are too rare to plan for.
+        if most < 2 or axis.dst_stride < span:
+            return
+        evened = ceil_div(axis.extent, ceil_div(axis.extent, most))
+        for cut in {evened, 1 << most.bit_length() - 1, min(most, MAX_WINDOWS)}:
+            starts = offsets([*whole, (cut, axis.src_stride)], LINE_BYTES)
+            if (windows := _count_windows(starts, itemsize, LINE_BYTES)) <= MAX_WINDOWS:
+                cell_bytes = len(starts) * itemsize
+                cycles = (1.5 + 1.25 * windows + 0.5 * (cell_bytes < LINE_BYTES)) * 32 / cell_bytes
+                choice = KernelChoice("permute", tuple(range(a + 1)), cut=cut)
+                yield cycles * _sliding_cost(axis.extent, cut), choice
+        if most < axis.extent:
+            return
+        whole.append((axis.extent, axis.src_stride))
+        span += (axis.extent - 1) * axis.dst_stride
+
+
+def _count_windows(starts: list[int], itemsize: int, window_bytes: int) -> int:
+    """How many windows cover the items, if each begins at the first byte that is left."""
+    windows, end = 0, min(starts)
+    for start in sorted(starts):
         if start + itemsize > end:
-            windows, end = windows + 1, start + LANE_BYTES
-    return (1.5 + 1.25 * windows) * _sliding_cost(box.run_bytes, VECTOR_BYTES)
+            windows, end = windows + 1, max(start, end) + window_bytes
+    return windows
 
 
-def _transpose(box: Box, itemsize: int, has_avx2: bool) -> tuple[float, KernelChoice]:
-    side = cell_side(itemsize)
-    across: list[int] = []
-    across_items = 1
-    for a in src_order(box.axes):
-        if across_items >= side or abs(box.axes[a].src_stride) != across_items * itemsize:
+def _cells(itemsize: int, vector_bytes: int) -> Iterator[Cell]:
+    slot = 1 << (itemsize - 1).bit_length()
+    if itemsize == slot < LANE_BYTES:
+        yield Cell(slot, LANE_BYTES, LANE_BYTES)
+        if vector_bytes >= 32:
+            yield Cell(slot, LANE_BYTES, 32)
+    if itemsize == PIXEL_BYTES and vector_bytes == 32:
+        yield Cell(slot, LANE_BYTES, 32)
+    if vector_bytes == LINE_BYTES:
+        yield from (Cell(slot, load, LINE_BYTES) for load in (16, 32, 64) if load > slot)
+
+
+def _transpose(box: Box, itemsize: int, cell: Cell) -> Option:
+    slot, load_bytes, store_bytes = cell
+    loaded, stored = load_bytes // slot, store_bytes // slot
+    by_src = src_order(box.axes)
+    # Only cells that store lines can skip gaps between items.
+    src_spacing = dst_spacing = itemsize
+    if store_bytes == LINE_BYTES and by_src:
+        src_spacing, dst_spacing = abs(box.axes[by_src[0]].src_stride), box.axes[0].dst_stride
+
+    across, across_items = [], 1
+    for a in by_src:
+        if across_items >= loaded or abs(box.axes[a].src_stride) != across_items * src_spacing:
             break
         across.append(a)
         across_items *= box.axes[a].extent
-    inner = tuple(range(min([box.run_rank, *across])))
-    inner_items = prod(box.axes[a].extent for a in inner)
-    choice = KernelChoice("transpose", inner, tuple(across))
+    inner, inner_items = [], 1
+    for a, axis in enumerate(box.axes):
+        if a in across or axis.dst_stride != inner_items * dst_spacing:
+            break
+        inner.append(a)
+        inner_items *= axis.extent
 
-    is_wide = has_avx2 and inner_items >= 2 * side
-    if min(across_items, inner_items) < side or (itemsize == PIXEL_BYTES and not is_wide):
+    choice = KernelChoice("transpose", tuple(inner), tuple(across), cell)
+    if across_items < loaded or inner_items < stored:
         return inf, choice
-    cycles = (
-        (2 + log2(side) / 2) * (1 if is_wide else 1.6) * (1.5 if itemsize == PIXEL_BYTES else 1)
-    )
-    sliding = _sliding_cost(across_items, side) * _sliding_cost(inner_items, side << is_wide)
-    return cycles * sliding, choice
+    rounds = log2(LANE_BYTES / slot)
+    if store_bytes < LINE_BYTES:
+        cycles = (2 + rounds / 2) * (1 if store_bytes == 32 else 1.6) * (slot / itemsize) ** 1.4
+    elif (loaded - 1) * src_spacing + itemsize <= LINE_BYTES:
+        rows = LINE_BYTES // load_bytes
+        cycles = 2.5 + rounds / 2 + (rows - 1) * 0.7
+        if not slot == itemsize == src_spacing == dst_spacing:
+            cycles += 0.5 * rows + 1.5 * min(stored, ceil_div(stored * dst_spacing, LINE_BYTES)) - 1
+        cycles *= 32 / (stored * itemsize)
+    else:
+        return inf, choice
+    return cycles * _sliding_cost(across_items, loaded) * _sliding_cost(inner_items, stored), choice
 
 
 def _sliding_cost(count: int, step: int) -> float:

@@ -1,0 +1,100 @@
+// Cells of 16 and 32 bytes for the transpose kernel: load n rows of 16 bytes, interleave them
+// log2(n) times, and store n rows. A 32-byte vector carries two cells that are neighbours in the
+// destination.
+#pragma once
+
+#include "simd.hpp"
+
+namespace restride::RESTRIDE_ISA {
+
+#if RESTRIDE_VECTOR_BYTES
+
+template <int Size, class Vector, int Count>
+RESTRIDE_INLINE void transpose_lanes(Vector (&rows)[Count]) {
+  RESTRIDE_UNROLL
+  for (int round = 1; round < Count; round *= 2) {
+    Vector zipped[Count];
+    RESTRIDE_UNROLL
+    for (int i = 0; i < Count / 2; ++i) {
+      zip<Size>(rows[i], rows[i + Count / 2], zipped[2 * i], zipped[2 * i + 1]);
+    }
+    RESTRIDE_UNROLL
+    for (int i = 0; i < Count; ++i) rows[i] = zipped[i];
+  }
+}
+
+#endif
+
+template <int Size>
+struct SquareCell {
+  static constexpr int kAcross = 16 / Size, kInner = kAcross;
+
+  explicit SquareCell(const Program&) {}
+
+  RESTRIDE_INLINE void copy(char* out, const Offsets* across, const char* in,
+                            const Offsets* inner) const {
+#if RESTRIDE_VECTOR_BYTES
+    Vector16 rows[kAcross];
+    RESTRIDE_UNROLL
+    for (int i = 0; i < kAcross; ++i) rows[i] = load16(in + inner[i].src);
+    transpose_lanes<Size>(rows);
+    RESTRIDE_UNROLL
+    for (int i = 0; i < kAcross; ++i) store(out + across[i].dst, rows[i]);
+#else
+    char cell[kAcross][kInner * Size];
+    for (int j = 0; j < kInner; ++j) {
+      const char* row = in + inner[j].src;
+      for (int i = 0; i < kAcross; ++i) move<Size>(&cell[i][j * Size], row + i * Size);
+    }
+    for (int i = 0; i < kAcross; ++i) move<16>(out + across[i].dst, cell[i]);
+#endif
+  }
+};
+
+#if RESTRIDE_VECTOR_BYTES >= 32
+
+template <int Size>
+struct WideCell {
+  static constexpr int kAcross = 16 / Size, kInner = 2 * kAcross;
+
+  explicit WideCell(const Program&) {}
+
+  RESTRIDE_INLINE void copy(char* out, const Offsets* across, const char* in,
+                            const Offsets* inner) const {
+    Vector32 rows[kAcross];
+    RESTRIDE_UNROLL
+    for (int i = 0; i < kAcross; ++i) {
+      rows[i] = load_lanes(in + inner[i].src, in + inner[i + kAcross].src);
+    }
+    transpose_lanes<Size>(rows);
+    RESTRIDE_UNROLL
+    for (int i = 0; i < kAcross; ++i) store(out + across[i].dst, rows[i]);
+  }
+};
+
+// Three-byte pixels travel as four bytes. Each load runs four bytes past its pixels, so the
+// source must be staged.
+struct PixelCell {
+  static constexpr int kAcross = 4, kInner = 8;
+
+  explicit PixelCell(const Program&) {}
+
+  RESTRIDE_INLINE void copy(char* out, const Offsets* across, const char* in,
+                            const Offsets* inner) const {
+    static constexpr uint8_t kSpread[16] = {0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0};
+    static constexpr uint8_t kClose[16] = {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14};
+    const Vector32 spread = load_lanes(kSpread, kSpread), close = load_lanes(kClose, kClose);
+    Vector32 rows[kAcross];
+    RESTRIDE_UNROLL
+    for (int i = 0; i < kAcross; ++i) {
+      rows[i] = pick(load_lanes(in + inner[i].src, in + inner[i + kAcross].src), spread);
+    }
+    transpose_lanes<4>(rows);
+    RESTRIDE_UNROLL
+    for (int i = 0; i < kAcross; ++i) store_twelves(out + across[i].dst, pick(rows[i], close));
+  }
+};
+
+#endif
+
+}  // namespace restride::RESTRIDE_ISA
