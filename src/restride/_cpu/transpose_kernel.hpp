@@ -42,9 +42,13 @@ using SlabKernel = void (*)(const Program&, char* out, const char* in);
 
 template <int Slot, class Access>
 SlabKernel line_transpose(const Cell& cell) {
-  if (cell.load_bytes == 16) return transpose_slab<LineCell<Slot, 1, Access>>;
-  if (cell.load_bytes == 32) return transpose_slab<LineCell<Slot, 2, Access>>;
-  return transpose_slab<LineCell<Slot, 4, Access>>;
+  if constexpr (Slot >= 4) {
+    if (cell.load_bytes == 64) return transpose_slab<LineCell<Slot, 4, Access>>;
+  }
+  if constexpr (Slot >= 2) {
+    if (cell.load_bytes == 32) return transpose_slab<LineCell<Slot, 2, Access>>;
+  }
+  return transpose_slab<LineCell<Slot, 1, Access>>;
 }
 
 #endif

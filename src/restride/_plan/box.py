@@ -5,7 +5,7 @@ stretch of its destination, which has no gaps.
 """
 
 from collections.abc import Sequence
-from math import gcd, inf
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 from restride._plan.axes import Axis, Loop, Nest, Problem, ceil_div, round_up, src_bounds, src_order
@@ -37,6 +37,11 @@ class Box(NamedTuple):
     row_offset: int
     """Where the first row starts, from the box's first item."""
     row_bytes: int
+
+    @property
+    def repetition(self) -> float:
+        """How often an item is copied on average, given that last boxes slide back."""
+        return prod(loop.visits * loop.step / loop.extent for loop in self.grid)
 
 
 def box_extents(problem: Problem, goal: BoxGoal) -> list[int]:

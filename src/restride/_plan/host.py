@@ -33,6 +33,16 @@ CARRY_BYTES = 2 * LINE_BYTES + 8
 MAX_SCRATCH_BYTES = 1 << 20
 
 
+class MemoryCosts(NamedTuple):
+    """Rough cycles that a box's shape adds to its kernel's."""
+
+    line: float = 14
+    row: float = 28
+    run: float = 4
+    stretch: float = 70
+    """Where no box continues a run, its last line has to be read before it is written."""
+
+
 class HostTuning(NamedTuple):
     """The machine, and the sizes at which the plan changes."""
 
@@ -54,8 +64,9 @@ class HostTuning(NamedTuple):
     slab_bytes: int = 1024
     rows_per_cache_set: int = 8
     """A box is staged when more of its rows than this fall on one set of the L1 cache."""
-    unstaged_load_bytes: int = LINE_BYTES
-    """A transpose that loads this much of a row at once is never staged."""
+    costs: MemoryCosts = MemoryCosts()
+    flatness: tuple[float, ...] = (1, 2, 4, 0.5, 0.25)
+    """A streamed copy tries boxes whose rows are this much longer, and runs this much shorter."""
     goal: BoxGoal = BoxGoal(
         row_bytes=1024,
         run_bytes=512,
@@ -125,6 +136,39 @@ def plan_host(problem: Problem, tuning: HostTuning) -> HostPlan:
     return plan
 
 
+def _cheapest_box(
+    problem: Problem, tuning: HostTuning, goal: BoxGoal, streamed: bool
+) -> tuple[Box, KernelChoice]:
+    options: dict[Box, tuple[float, KernelChoice]] = {}
+    # A small copy would not repay the search.
+    for flatness in tuning.flatness if streamed else (1,):
+        rows, runs = int(goal.row_bytes * flatness), int(goal.run_bytes / flatness)
+        box = choose_box(problem, goal._replace(row_bytes=rows, run_bytes=runs))
+        if box in options:
+            continue
+        cycles, choice = choose_kernel(
+            box,
+            problem.itemsize,
+            streamed=streamed and box.run_bytes >= LINE_BYTES,
+            vector_bytes=VECTOR_BYTES[tuning.instruction_set],
+        )
+        lengths = (LINE_BYTES, box.row_bytes, box.run_bytes, _stretch_bytes(box))
+        cycles += 32 * sum(cost / n for cost, n in zip(tuning.costs, lengths, strict=True))
+        options[box] = cycles * box.repetition, choice
+    box = min(options, key=lambda box: options[box][0])
+    return box, options[box][1]
+
+
+def _stretch_bytes(box: Box) -> int:
+    """How far consecutive boxes continue a run."""
+    stretch = box.run_bytes
+    for loop in box.grid:
+        if loop.step * loop.dst_stride != stretch:
+            break
+        stretch = loop.extent * loop.dst_stride
+    return stretch
+
+
 def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
     nbytes = whole.nbytes
     streamed = (
@@ -138,10 +182,8 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         pieces = (Loop(whole.itemsize, itemsize, 1, 1),)
         goal = goal._replace(max_bytes=0)
 
-    box = choose_box(Problem(itemsize, whole.axes), goal)
+    box, choice = _cheapest_box(Problem(itemsize, whole.axes), tuning, goal, streamed)
     streamed = streamed and box.run_bytes >= LINE_BYTES
-    vector_bytes = VECTOR_BYTES[tuning.instruction_set]
-    choice = choose_kernel(box, itemsize, streamed=streamed, vector_bytes=vector_bytes)
     slab = _choose_slab(box, itemsize, choice, tuning.slab_bytes)
     run_bytes = itemsize * prod(slab[: box.run_rank])
 
@@ -246,8 +288,6 @@ def _needs_staging(
 ) -> bool:
     itemsize = whole.itemsize
     if itemsize >= LINE_BYTES:
-        return False
-    if choice.cell.load_bytes >= tuning.unstaged_load_bytes:
         return False
     if itemsize == PIXEL_BYTES and 0 < choice.cell.store_bytes < LINE_BYTES:
         return True

@@ -52,12 +52,13 @@ class KernelChoice(NamedTuple):
 
 
 Option = tuple[float, KernelChoice]
+"""A choice and its cycles."""
 
 
-def choose_kernel(box: Box, itemsize: int, *, streamed: bool, vector_bytes: int) -> KernelChoice:
+def choose_kernel(box: Box, itemsize: int, *, streamed: bool, vector_bytes: int) -> Option:
     run = tuple(range(box.run_rank))
     if streamed and itemsize >= MIN_ROW_ITEM_BYTES:
-        return KernelChoice("rows", run)
+        return 0, KernelChoice("rows", run)
     options = [_move(box, itemsize)]
     if itemsize <= LANE_BYTES and box.axes:
         options += (_transpose(box, itemsize, cell) for cell in _cells(itemsize, vector_bytes))
@@ -65,7 +66,7 @@ def choose_kernel(box: Box, itemsize: int, *, streamed: bool, vector_bytes: int)
         options.append((_shuffle_cycles(box, itemsize), KernelChoice("shuffle", run)))
     if vector_bytes == LINE_BYTES:
         options += _permutes(box, itemsize)
-    return min(options)[1]
+    return min(options)
 
 
 def _move(box: Box, itemsize: int) -> Option:
@@ -125,7 +126,9 @@ def _cells(itemsize: int, vector_bytes: int) -> Iterator[Cell]:
     if itemsize == PIXEL_BYTES and vector_bytes == 32:
         yield Cell(slot, LANE_BYTES, 32)
     if vector_bytes == LINE_BYTES:
-        yield from (Cell(slot, load, LINE_BYTES) for load in (16, 32, 64) if load > slot)
+        # More than 16 vectors would not stay in registers.
+        loads = (load for load in (16, 32, 64) if slot < load <= 16 * slot)
+        yield from (Cell(slot, load, LINE_BYTES) for load in loads)
 
 
 def _transpose(box: Box, itemsize: int, cell: Cell) -> Option:
