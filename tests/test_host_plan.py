@@ -29,7 +29,7 @@ def test_scratch_is_bounded_and_boxes_cover_the_copy(rounds):
         problem = Problem(itemsize, tuple(axes))
         plan = plan_host(problem, TUNING)
         assert plan.scratch_bytes <= 1 << 20
-        copied = count_visits(plan.grid) * int(np.prod(plan.box)) * plan.itemsize
+        copied = count_visits(plan.grid) * int(np.prod(plan.box)) * plan.sweep.itemsize
         assert problem.nbytes <= copied < 4 * problem.nbytes
 
 

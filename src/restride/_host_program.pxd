@@ -13,13 +13,17 @@ cdef extern from "_cpu/run.hpp" namespace "restride" nogil:
     struct Cell:
         int slot_bytes, load_bytes, store_bytes
 
-    cppclass Plan:
+    cppclass SweepPlan:
         Kernel kernel
         Cell cell
         int64_t itemsize
-        vector[Loop] grid, rows, dst_rows, slabs, runs, inner, across, outer
+        vector[Loop] inner, across, outer
+
+    cppclass Plan:
+        SweepPlan sweep, staging
+        vector[Loop] grid, rows, dst_rows, slabs, runs
         int64_t row_offset, row_bytes, dst_row_bytes, run_bytes, slabs_per_run
-        int64_t staging_bytes, output_bytes
+        int64_t staging_start, staging_bytes, output_bytes
         bint prefetched, streamed
         int threads
 

@@ -41,6 +41,17 @@ cdef vector[Loop] to_nest(loops) except *:
     return nest
 
 
+cdef SweepPlan to_sweep(sweep) except *:
+    cdef SweepPlan native
+    native.kernel = <Kernel><int>KERNELS[sweep.kernel]
+    native.cell.slot_bytes, native.cell.load_bytes, native.cell.store_bytes = sweep.cell
+    native.itemsize = sweep.itemsize
+    native.inner = to_nest(sweep.inner)
+    native.across = to_nest(sweep.across)
+    native.outer = to_nest(sweep.outer)
+    return native
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class HostProgram:
@@ -48,17 +59,16 @@ cdef class HostProgram:
 
     def __cinit__(self, plan, str instruction_set):
         cdef Plan native
-        native.kernel = <Kernel><int>KERNELS[plan.kernel]
-        native.cell.slot_bytes, native.cell.load_bytes, native.cell.store_bytes = plan.cell
-        native.itemsize = plan.itemsize
+        native.sweep = to_sweep(plan.sweep)
+        native.staging_start = 0
+        if plan.staging:
+            native.staging = to_sweep(plan.staging.sweep)
+            native.staging_start = plan.staging.start
         native.grid = to_nest(plan.grid)
         native.rows = to_nest(plan.rows)
         native.dst_rows = to_nest(plan.dst_rows)
         native.slabs = to_nest(plan.slabs)
         native.runs = to_nest(plan.runs)
-        native.inner = to_nest(plan.inner)
-        native.across = to_nest(plan.across)
-        native.outer = to_nest(plan.outer)
         native.row_offset = plan.row_offset
         native.row_bytes = plan.row_bytes
         native.dst_row_bytes = plan.dst_row_bytes

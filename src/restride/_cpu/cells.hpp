@@ -29,7 +29,7 @@ template <int Size>
 struct SquareCell {
   static constexpr int kAcross = 16 / Size, kInner = kAcross;
 
-  explicit SquareCell(const Program&) {}
+  explicit SquareCell(const Sweep&) {}
 
   RESTRIDE_INLINE void copy(char* out, const Offsets* across, const char* in,
                             const Offsets* inner) const {
@@ -57,7 +57,7 @@ template <int Size>
 struct WideCell {
   static constexpr int kAcross = 16 / Size, kInner = 2 * kAcross;
 
-  explicit WideCell(const Program&) {}
+  explicit WideCell(const Sweep&) {}
 
   RESTRIDE_INLINE void copy(char* out, const Offsets* across, const char* in,
                             const Offsets* inner) const {
@@ -77,7 +77,7 @@ struct WideCell {
 struct PixelCell {
   static constexpr int kAcross = 4, kInner = 8;
 
-  explicit PixelCell(const Program&) {}
+  explicit PixelCell(const Sweep&) {}
 
   RESTRIDE_INLINE void copy(char* out, const Offsets* across, const char* in,
                             const Offsets* inner) const {

@@ -10,7 +10,7 @@ namespace restride::RESTRIDE_ISA {
 
 // For items that fill their slots and have no gaps.
 struct DenseAccess {
-  explicit DenseAccess(const Program&) {}
+  explicit DenseAccess(const Sweep&) {}
 
   // A vector of `Lanes` lanes from each of 4 / Lanes rows, which are `step` entries apart.
   template <int Lanes>
@@ -33,17 +33,18 @@ struct DenseAccess {
 // For items of odd sizes, and for gaps: byte permutes move items into their slots and out again.
 class SlotAccess {
  public:
-  explicit SlotAccess(const Program& program)
-      : load_picks_(load64(program.slot_load.picks)),
-        store_picks_(load64(program.slot_stores[0].picks)),
-        load_mask_(program.slot_load.mask),
-        store_mask_(program.slot_stores[0].mask),
-        further_(program.slot_stores.data() + 1),
-        further_end_(program.slot_stores.data() + program.slot_stores.size()) {}
+  explicit SlotAccess(const Sweep& sweep)
+      : load_picks_(load64(sweep.slot_load.picks)),
+        store_picks_(load64(sweep.slot_stores[0].picks)),
+        load_mask_(sweep.slot_load.mask),
+        store_mask_(sweep.slot_stores[0].mask),
+        further_(sweep.slot_stores.data() + 1),
+        further_end_(sweep.slot_stores.data() + sweep.slot_stores.size()) {}
 
   template <int Lanes>
   RESTRIDE_INLINE Vector64 load(const char* in, const Offsets* rows, int step) const {
-    Vector64 slots = _mm512_permutexvar_epi8(load_picks_, load_masked(in + rows[0].src, load_mask_));
+    Vector64 slots =
+        _mm512_permutexvar_epi8(load_picks_, load_masked(in + rows[0].src, load_mask_));
     RESTRIDE_UNROLL
     for (int row = 1; row < 4 / Lanes; ++row) {
       const Vector64 items = load_masked(in + rows[row * step].src, load_mask_);
@@ -76,7 +77,7 @@ template <int Slot, int Lanes, class Access>
 struct LineCell {
   static constexpr int kSide = 16 / Slot, kAcross = Lanes * kSide, kInner = 4 * kSide;
 
-  explicit LineCell(const Program& program) : access(program) {}
+  explicit LineCell(const Sweep& sweep) : access(sweep) {}
 
   RESTRIDE_INLINE void copy(char* out, const Offsets* across, const char* in,
                             const Offsets* inner) const {

@@ -67,10 +67,10 @@ RESTRIDE_INLINE void move_along(const Loop loop, char* dst, const char* src, Mov
   for (; i < loop.extent; ++i) move_one(dst + i * loop.dst_stride, src + i * loop.src_stride);
 }
 
-inline void move_slab(const Program& program, char* out, const char* in) {
-  const Loop inner = program.plan.inner[0];
-  with_mover(program.plan.itemsize, [&program, inner, out, in](auto move_one) {
-    for (const Offsets start : program.outer) {
+inline void move_slab(const Sweep& sweep, char* out, const char* in) {
+  const Loop inner = sweep.plan.inner[0];
+  with_mover(sweep.plan.itemsize, [&sweep, inner, out, in](auto move_one) {
+    for (const Offsets start : sweep.outer) {
       move_along(inner, out + start.dst, in + start.src, move_one);
     }
   });

@@ -20,13 +20,18 @@ struct Cell {
   int slot_bytes, load_bytes, store_bytes;
 };
 
+struct SweepPlan {
+  Kernel kernel = Kernel::kMove;
+  Cell cell{};
+  int64_t itemsize = 0;
+  Nest inner, across, outer;
+};
+
 struct Plan {
-  Kernel kernel;
-  Cell cell;
-  int64_t itemsize;
-  Nest grid, rows, dst_rows, slabs, runs, inner, across, outer;
+  SweepPlan sweep, staging;
+  Nest grid, rows, dst_rows, slabs, runs;
   int64_t row_offset, row_bytes, dst_row_bytes, run_bytes, slabs_per_run;
-  int64_t staging_bytes, output_bytes;
+  int64_t staging_start, staging_bytes, output_bytes;
   bool prefetched, streamed;
   int threads;
 };

@@ -33,16 +33,8 @@ void sort_by_source(Table& table) {
             [](const Offsets& a, const Offsets& b) { return a.src < b.src; });
 }
 
-Program::Program(Plan planned)
-    : plan(std::move(planned)),
-      rows(unroll(plan.rows)),
-      dst_rows(unroll(plan.dst_rows)),
-      slabs(unroll(plan.slabs)),
-      runs(unroll(plan.runs)),
-      across(unroll(plan.across)),
-      outer(unroll(plan.outer)) {
-  for (const Loop& loop : plan.grid) boxes *= visits(loop);
-
+Sweep::Sweep(const SweepPlan& planned)
+    : plan(planned), across(unroll(plan.across)), outer(unroll(plan.outer)) {
   if (plan.kernel == Kernel::kShuffle) {
     shuffles = derive_shuffles(unroll(plan.inner), outer, plan.itemsize);
   } else if (plan.kernel != Kernel::kMove) {
@@ -63,7 +55,17 @@ Program::Program(Plan planned)
       slot_stores = derive_slot_stores(plan.cell, plan.itemsize, dst_spacing);
     }
   }
+}
 
+Program::Program(Plan planned)
+    : plan(std::move(planned)),
+      sweep(plan.sweep),
+      staging(plan.staging),
+      rows(unroll(plan.rows)),
+      dst_rows(unroll(plan.dst_rows)),
+      slabs(unroll(plan.slabs)),
+      runs(unroll(plan.runs)) {
+  for (const Loop& loop : plan.grid) boxes *= visits(loop);
   output_offset = staging_offset + whole_lines(plan.staging_bytes) + kLineBytes;
   carries_offset = output_offset + whole_lines(plan.output_bytes);
   carry_count = plan.streamed ? slabs.size() / plan.slabs_per_run * runs.size() : 0;

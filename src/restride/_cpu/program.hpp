@@ -46,18 +46,29 @@ struct Carry {
   char* end;                   // just past the last byte appended; null at first
 };
 
-struct Program {
-  explicit Program(Plan plan);
+// All that one call of a kernel needs.
+struct Sweep {
+  explicit Sweep(const SweepPlan& plan);
 
-  Plan plan;
-  int64_t boxes = 1;
-  Table rows, dst_rows, slabs, runs, inner, across, outer;
+  SweepPlan plan;
+  Table inner, across, outer;
   std::vector<Shuffle> shuffles;
   std::vector<Permute> windows;
   uint64_t cell_mask = 0;
   // There are no stores unless items have to be moved into a transpose's slots.
   Permute slot_load{};
   std::vector<Permute> slot_stores;
+};
+
+using SweepKernel = void (*)(const Sweep&, char* out, const char* in);
+
+struct Program {
+  explicit Program(Plan plan);
+
+  Plan plan;
+  int64_t boxes = 1;
+  Sweep sweep, staging;
+  Table rows, dst_rows, slabs, runs;
 
   // Scratch memory holds the staged box, then one slab of output, then the carries. The box has a
   // spare line on each side, for vector loads that reach past its ends.

@@ -32,8 +32,8 @@ void apply_shuffle(const Shuffle& shuffle, char* out, const char* in) {
   }
 }
 
-inline void shuffle_slab(const Program& program, char* out, const char* in) {
-  for (const Shuffle& shuffle : program.shuffles) apply_shuffle<1>(shuffle, out, in);
+inline void shuffle_slab(const Sweep& sweep, char* out, const char* in) {
+  for (const Shuffle& shuffle : sweep.shuffles) apply_shuffle<1>(shuffle, out, in);
 }
 
 }  // namespace restride::RESTRIDE_ISA

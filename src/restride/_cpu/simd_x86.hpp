@@ -6,13 +6,13 @@
 namespace restride::RESTRIDE_ISA {
 
 // Interleaves the Size-byte elements of a and b, within each 16-byte lane.
-#define RESTRIDE_DEFINE_ZIP(Vector, mm)                                                           \
-  template <int Size>                                                                             \
-  RESTRIDE_INLINE void zip(Vector a, Vector b, Vector& low, Vector& high) {                       \
-    if constexpr (Size == 1) low = mm##_unpacklo_epi8(a, b), high = mm##_unpackhi_epi8(a, b);     \
-    if constexpr (Size == 2) low = mm##_unpacklo_epi16(a, b), high = mm##_unpackhi_epi16(a, b);   \
-    if constexpr (Size == 4) low = mm##_unpacklo_epi32(a, b), high = mm##_unpackhi_epi32(a, b);   \
-    if constexpr (Size == 8) low = mm##_unpacklo_epi64(a, b), high = mm##_unpackhi_epi64(a, b);   \
+#define RESTRIDE_DEFINE_ZIP(Vector, mm)                                                         \
+  template <int Size>                                                                           \
+  RESTRIDE_INLINE void zip(Vector a, Vector b, Vector& low, Vector& high) {                     \
+    if constexpr (Size == 1) low = mm##_unpacklo_epi8(a, b), high = mm##_unpackhi_epi8(a, b);   \
+    if constexpr (Size == 2) low = mm##_unpacklo_epi16(a, b), high = mm##_unpackhi_epi16(a, b); \
+    if constexpr (Size == 4) low = mm##_unpacklo_epi32(a, b), high = mm##_unpackhi_epi32(a, b); \
+    if constexpr (Size == 8) low = mm##_unpacklo_epi64(a, b), high = mm##_unpackhi_epi64(a, b); \
   }
 
 using Vector16 = __m128i;

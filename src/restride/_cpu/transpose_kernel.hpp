@@ -9,12 +9,12 @@
 namespace restride::RESTRIDE_ISA {
 
 template <class Cell>
-void transpose_slab(const Program& program, char* out, const char* in) {
-  const Cell cell(program);
-  const Offsets *across = program.across.data(), *inner = program.inner.data();
-  const int64_t across_count = program.across.size(), inner_count = program.inner.size();
+void transpose_slab(const Sweep& sweep, char* out, const char* in) {
+  const Cell cell(sweep);
+  const Offsets *across = sweep.across.data(), *inner = sweep.inner.data();
+  const int64_t across_count = sweep.across.size(), inner_count = sweep.inner.size();
   const int64_t last_across = across_count - Cell::kAcross, last_inner = inner_count - Cell::kInner;
-  const Offsets *outer = program.outer.data(), *outer_end = outer + program.outer.size();
+  const Offsets *outer = sweep.outer.data(), *outer_end = outer + sweep.outer.size();
   for (int64_t i = 0; i < across_count; i += Cell::kAcross) {
     const Offsets* columns = across + (i < last_across ? i : last_across);
     const char* column = in + columns[0].src;
@@ -36,12 +36,10 @@ void transpose_slab(const Program& program, char* out, const char* in) {
   }
 }
 
-using SlabKernel = void (*)(const Program&, char* out, const char* in);
-
 #if RESTRIDE_VECTOR_BYTES == 64
 
 template <int Slot, class Access>
-SlabKernel line_transpose(const Cell& cell) {
+SweepKernel line_transpose(const Cell& cell) {
   if constexpr (Slot >= 4) {
     if (cell.load_bytes == 64) return transpose_slab<LineCell<Slot, 4, Access>>;
   }
@@ -54,16 +52,16 @@ SlabKernel line_transpose(const Cell& cell) {
 #endif
 
 template <int Slot = 1>
-SlabKernel choose_transpose(const Program& program) {
-  const Cell& cell = program.plan.cell;
+SweepKernel choose_transpose(const Sweep& sweep) {
+  const Cell& cell = sweep.plan.cell;
   if constexpr (Slot < 16) {
-    if (cell.slot_bytes > Slot) return choose_transpose<2 * Slot>(program);
+    if (cell.slot_bytes > Slot) return choose_transpose<2 * Slot>(sweep);
   }
 #if RESTRIDE_VECTOR_BYTES == 64
-  if (!program.slot_stores.empty()) return line_transpose<Slot, SlotAccess>(cell);
+  if (!sweep.slot_stores.empty()) return line_transpose<Slot, SlotAccess>(cell);
   if (cell.store_bytes == 64) return line_transpose<Slot, DenseAccess>(cell);
 #elif RESTRIDE_VECTOR_BYTES == 32
-  if (program.plan.itemsize == 3) return transpose_slab<PixelCell>;
+  if (sweep.plan.itemsize == 3) return transpose_slab<PixelCell>;
 #endif
 #if RESTRIDE_VECTOR_BYTES >= 32
   if (cell.store_bytes == 32) return transpose_slab<WideCell<Slot>>;

@@ -1,7 +1,6 @@
 """Plans a copy on the CPU. `_cpu/walker.cpp` shows how a plan is run."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from math import prod
 from typing import NamedTuple
 
@@ -12,23 +11,29 @@ from restride._plan.axes import (
     Problem,
     ceil_div,
     count_visits,
-    offsets,
     round_up,
     src_bounds,
 )
 from restride._plan.box import Box, BoxGoal, axes_between_rows, choose_box, leading_run
 from restride._plan.host_kernels import (
-    LANE_BYTES,
     LINE_BYTES,
-    PIXEL_BYTES,
     VECTOR_BYTES,
-    Cell,
     HostKernel,
     KernelChoice,
+    Option,
+    Sweep,
     choose_kernel,
 )
+from restride._plan.host_staging import (
+    PAGE_BYTES,
+    Staging,
+    copy_rows,
+    crowds_cache,
+    overreads,
+    pack,
+    regroup,
+)
 
-PAGE_BYTES = 4096
 CARRY_BYTES = 2 * LINE_BYTES + 8
 MAX_SCRATCH_BYTES = 1 << 20
 
@@ -38,7 +43,7 @@ class MemoryCosts(NamedTuple):
 
     line: float = 14
     row: float = 28
-    run: float = 4
+    run: float = 8
     stretch: float = 70
     """Where no box continues a run, its last line has to be read before it is written."""
 
@@ -85,14 +90,14 @@ class HostPlan(NamedTuple):
     that side then refer to the scratch memory.
     """
 
-    kernel: HostKernel
-    cell: Cell
-    itemsize: int
+    sweep: Sweep
+    """Over one slab."""
+    staging: Staging | None
     box: tuple[int, ...]
     grid: Nest
     """From box to box."""
     rows: Nest
-    """From a box's source rows to their staged copies."""
+    """From row to row of a box's source."""
     row_offset: int
     row_bytes: int
     dst_rows: Nest
@@ -102,18 +107,21 @@ class HostPlan(NamedTuple):
     """From slab to slab of a box. A slab is permuted, then written, while it is in the L1 cache."""
     slabs_per_run: int
     """How many slabs in a row continue each other's runs."""
-    inner: Nest
-    across: Nest
-    outer: Nest
-    """The kernel's loops over a slab."""
     runs: Nest
     """From a slab's permuted runs to the destination, if streamed."""
     run_bytes: int
-    staging_bytes: int
     output_bytes: int
     prefetched: bool
     streamed: bool
     threads: int
+
+    @property
+    def kernel(self) -> HostKernel:
+        return self.sweep.kernel
+
+    @property
+    def staging_bytes(self) -> int:
+        return self.staging.nbytes if self.staging else 0
 
     @property
     def scratch_bytes(self) -> int:
@@ -138,23 +146,23 @@ def plan_host(problem: Problem, tuning: HostTuning) -> HostPlan:
 
 def _cheapest_box(
     problem: Problem, tuning: HostTuning, goal: BoxGoal, streamed: bool
-) -> tuple[Box, KernelChoice]:
-    options: dict[Box, tuple[float, KernelChoice]] = {}
+) -> tuple[Box, Option]:
+    options: dict[Box, tuple[float, Option]] = {}
     # A small copy would not repay the search.
     for flatness in tuning.flatness if streamed else (1,):
         rows, runs = int(goal.row_bytes * flatness), int(goal.run_bytes / flatness)
         box = choose_box(problem, goal._replace(row_bytes=rows, run_bytes=runs))
         if box in options:
             continue
-        cycles, choice = choose_kernel(
+        cycles, _ = option = choose_kernel(
             box,
             problem.itemsize,
+            VECTOR_BYTES[tuning.instruction_set],
             streamed=streamed and box.run_bytes >= LINE_BYTES,
-            vector_bytes=VECTOR_BYTES[tuning.instruction_set],
         )
         lengths = (LINE_BYTES, box.row_bytes, box.run_bytes, _stretch_bytes(box))
         cycles += 32 * sum(cost / n for cost, n in zip(tuning.costs, lengths, strict=True))
-        options[box] = cycles * box.repetition, choice
+        options[box] = cycles * box.repetition, option
     box = min(options, key=lambda box: options[box][0])
     return box, options[box][1]
 
@@ -182,31 +190,25 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         pieces = (Loop(whole.itemsize, itemsize, 1, 1),)
         goal = goal._replace(max_bytes=0)
 
-    box, choice = _cheapest_box(Problem(itemsize, whole.axes), tuning, goal, streamed)
+    problem = Problem(itemsize, whole.axes)
+    box, (cycles, choice) = _cheapest_box(problem, tuning, goal, streamed)
+    regrouped = regroup(problem, box, VECTOR_BYTES[tuning.instruction_set], cycles)
+    staging, choice = regrouped or (None, choice)
     streamed = streamed and box.run_bytes >= LINE_BYTES
     slab = _choose_slab(box, itemsize, choice, tuning.slab_bytes)
     run_bytes = itemsize * prod(slab[: box.run_rank])
 
-    src_strides = [axis.src_stride for axis in box.axes]
+    if staging is None and (
+        overreads(problem, box, choice, slab)
+        or crowds_cache(box, itemsize, tuning.rows_per_cache_set)
+    ):
+        staging = copy_rows(box)
+    in_strides = list(staging.strides) if staging else [axis.src_stride for axis in box.axes]
     dst_strides = [axis.dst_stride for axis in box.axes]
-    in_strides, staging_bytes = src_strides, 0
-    if _needs_staging(whole, box, choice, slab, tuning):
-        extents = [axis.extent for axis in box.axes]
-        in_strides, staging_bytes = _pack(src_strides, extents, box.row_axes, box.row_bytes)
     between_runs = range(box.run_rank, len(box.axes))
     out_strides, output_bytes = dst_strides, 0
     if streamed and choice.kernel != "rows":
-        out_strides, output_bytes = _pack(dst_strides, slab, between_runs, run_bytes)
-
-    def slab_loops(axes: Iterable[int], reads: Sequence[int], writes: Sequence[int]) -> Nest:
-        return tuple(Loop(slab[a], 1, reads[a], writes[a]) for a in axes if slab[a] > 1)
-
-    inner = slab_loops(choice.inner, in_strides, out_strides) or (Loop(1, 1, 0, 0),)
-    others = [a for a in range(len(box.axes)) if a not in choice.inner + choice.across]
-    outer = slab_loops(others, in_strides, out_strides)
-    if choice.cut:
-        outer = (inner[-1]._replace(step=choice.cut), *outer)
-        inner = (*inner[:-1], inner[-1]._replace(extent=choice.cut))
+        out_strides, output_bytes = pack(dst_strides, slab, between_runs, run_bytes)
 
     def slab_grid(axes: Iterable[int]) -> Nest:
         loops = (Loop(box.axes[a].extent, slab[a], in_strides[a], dst_strides[a]) for a in axes)
@@ -218,28 +220,22 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
     # Ordinary stores have to read their lines first.
     dst_rows, dst_row_bytes = _dst_rows(box, itemsize) if prefetched and not streamed else ((), 0)
     run_reads = out_strides if output_bytes else in_strides
+    runs = tuple(Loop(slab[a], 1, run_reads[a], dst_strides[a]) for a in between_runs)
     grid = pieces + box.grid
     return HostPlan(
-        kernel=choice.kernel,
-        cell=choice.cell,
-        itemsize=itemsize,
+        sweep=choice.sweep(itemsize, list(map(Axis, slab, in_strides, out_strides))),
+        staging=staging,
         box=tuple(axis.extent for axis in box.axes),
         grid=grid,
-        rows=tuple(
-            Loop(box.axes[a].extent, 1, src_strides[a], in_strides[a]) for a in box.row_axes
-        ),
+        rows=tuple(Loop(box.axes[a].extent, 1, box.axes[a].src_stride, 0) for a in box.row_axes),
         row_offset=box.row_offset,
         row_bytes=box.row_bytes,
         dst_rows=dst_rows,
         dst_row_bytes=dst_row_bytes,
-        slabs=along_runs + slab_grid(sorted(between_runs, key=lambda a: abs(src_strides[a]))),
+        slabs=along_runs + slab_grid(sorted(between_runs, key=lambda a: abs(in_strides[a]))),
         slabs_per_run=count_visits(along_runs),
-        inner=inner,
-        across=slab_loops(choice.across, in_strides, out_strides),
-        outer=outer,
-        runs=slab_loops(between_runs, run_reads, dst_strides) if streamed else (),
+        runs=runs if streamed else (),
         run_bytes=run_bytes,
-        staging_bytes=staging_bytes,
         output_bytes=output_bytes,
         prefetched=prefetched,
         streamed=streamed,
@@ -281,37 +277,3 @@ def _dst_rows(box: Box, itemsize: int) -> tuple[Nest, int]:
     between = axes_between_rows(as_source, itemsize, LINE_BYTES - 1)
     _, row_bytes = src_bounds((x for a, x in enumerate(as_source) if a not in between), itemsize)
     return tuple(Loop(box.axes[a].extent, 1, box.axes[a].dst_stride, 0) for a in between), row_bytes
-
-
-def _needs_staging(
-    whole: Problem, box: Box, choice: KernelChoice, slab: list[int], tuning: HostTuning
-) -> bool:
-    itemsize = whole.itemsize
-    if itemsize >= LINE_BYTES:
-        return False
-    if itemsize == PIXEL_BYTES and 0 < choice.cell.store_bytes < LINE_BYTES:
-        return True
-    if choice.kernel == "shuffle":
-        # Windows stay within a slab's span, but read across gaps, and a long gap may be unmapped.
-        axes = [axis._replace(extent=n) for axis, n in zip(box.axes, slab, strict=True) if n > 1]
-        low, high = src_bounds(axes, itemsize)
-        if high - low < LANE_BYTES or axes_between_rows(whole.axes, itemsize, PAGE_BYTES - 1):
-            return True
-    # Rows whose pitch is near a multiple of the page size evict each other before they are used.
-    starts = offsets(((box.axes[a].extent, box.axes[a].src_stride) for a in box.row_axes), 64)
-    sets = Counter(start % PAGE_BYTES // LINE_BYTES for start in starts)
-    return box.row_bytes > itemsize and max(sets.values()) > tuning.rows_per_cache_set
-
-
-def _pack(
-    strides: list[int], extents: list[int], between: Iterable[int], stretch_bytes: int
-) -> tuple[list[int], int]:
-    """Lays stretches out in scratch, an odd number of lines apart so that they share no set."""
-    packed = list(strides)
-    size = (ceil_div(stretch_bytes, LINE_BYTES) | 1) * LINE_BYTES
-    if stretch_bytes < LINE_BYTES:
-        size = stretch_bytes
-    for a in between:
-        packed[a] = size
-        size *= extents[a]
-    return packed, size

@@ -1,10 +1,10 @@
 """Picks the micro-kernel that permutes a host box, by rough cycles per 32 bytes of output."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import gcd, inf, log2, prod
 from typing import Literal, NamedTuple
 
-from restride._plan.axes import Axis, ceil_div, offsets, round_up, src_order
+from restride._plan.axes import Axis, Loop, Nest, ceil_div, offsets, round_up, src_order
 from restride._plan.box import Box
 
 HostKernel = Literal["move", "permute", "rows", "shuffle", "transpose"]
@@ -26,6 +26,17 @@ class Cell(NamedTuple):
     load_bytes: int = 0
     """The slots filled from one source row."""
     store_bytes: int = 0
+
+
+class Sweep(NamedTuple):
+    """One call of a kernel."""
+
+    kernel: HostKernel
+    itemsize: int
+    inner: Nest
+    across: Nest = ()
+    outer: Nest = ()
+    cell: Cell = Cell()
 
 
 class KernelChoice(NamedTuple):
@@ -50,12 +61,24 @@ class KernelChoice(NamedTuple):
             extents[last] = min(extents[last], side // gcd(side, prod(extents[a] for a in whole)))
         return extents
 
+    def sweep(self, itemsize: int, axes: Sequence[Axis]) -> Sweep:
+        def loops(numbers: Iterable[int]) -> Nest:
+            chosen = (axes[a] for a in numbers if axes[a].extent > 1)
+            return tuple(Loop(x.extent, 1, x.src_stride, x.dst_stride) for x in chosen)
+
+        inner = loops(self.inner) or (Loop(1, 1, 0, 0),)
+        outer = loops(a for a in range(len(axes)) if a not in self.inner + self.across)
+        if self.cut:
+            outer = (inner[-1]._replace(step=self.cut), *outer)
+            inner = (*inner[:-1], inner[-1]._replace(extent=self.cut))
+        return Sweep(self.kernel, itemsize, inner, loops(self.across), outer, self.cell)
+
 
 Option = tuple[float, KernelChoice]
 """A choice and its cycles."""
 
 
-def choose_kernel(box: Box, itemsize: int, *, streamed: bool, vector_bytes: int) -> Option:
+def choose_kernel(box: Box, itemsize: int, vector_bytes: int, *, streamed: bool = False) -> Option:
     run = tuple(range(box.run_rank))
     if streamed and itemsize >= MIN_ROW_ITEM_BYTES:
         return 0, KernelChoice("rows", run)
@@ -99,7 +122,7 @@ def _permutes(box: Box, itemsize: int) -> Iterator[Option]:
             starts = offsets([*whole, (cut, axis.src_stride)], LINE_BYTES)
             if (windows := _count_windows(starts, itemsize, LINE_BYTES)) <= MAX_WINDOWS:
                 cell_bytes = len(starts) * itemsize
-                cycles = (1.5 + 1.25 * windows + 0.5 * (cell_bytes < LINE_BYTES)) * 32 / cell_bytes
+                cycles = (1 + 1.75 * windows + 0.5 * (cell_bytes < LINE_BYTES)) * 32 / cell_bytes
                 choice = KernelChoice("permute", tuple(range(a + 1)), cut=cut)
                 yield cycles * _sliding_cost(axis.extent, cut), choice
         if most < axis.extent:
