@@ -16,13 +16,17 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__
 CPP_FILES := $(shell find src tests examples -name '*.[ch]pp' -o -name '*.cuh' -o -name '*.cu')
 CYTHON_FILES := $(shell find src -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test docs lint format check-package clean
+.PHONY: demo test test-neon docs lint format check-package clean
 
 demo: .venv-demo/.restride
 	$(DEMO_BIN)/python examples/demo.py
 
 test: lint docs
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user, or the like.
+test-neon: .venv/.restride
+	$(BIN)/python -m pytest tests/neon/check_neon.py $(PYTEST_FLAGS)
 
 docs: .venv/.restride
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site

@@ -5,6 +5,8 @@ from math import prod
 
 import numpy as np
 
+import restride as rs
+
 ITEMSIZES = [1, 1, 1, 2, 2, 3, 3, 4, 4, 4, 8, 8, 16, 5, 6, 7, 12, 24, 33, 64, 100, 256, 300, 2500]
 EXTENTS = [1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 15, 16, 17, 31, 32, 33, 64, 67, 100, 128, 250, 515, 1024]
 MARGIN = 80
@@ -87,3 +89,15 @@ def expected_block(dst, dst_block, src, src_block):
     expected = dst_block.copy()
     dst.byte_view(expected)[...] = src.byte_view(src_block.copy())
     return expected
+
+
+def first_items(dst, src):
+    """The offsets that the engine starts from: it walks the destination upwards."""
+    corner = [n - 1 if stride < 0 else 0 for n, stride in zip(dst.shape, dst.strides, strict=True)]
+    return tuple(side.offset + int(np.dot(corner, side.strides)) for side in (dst, src))
+
+
+def simplified(dst, src):
+    """The problem that the planners are given."""
+    (step,) = rs.explain(*(side.view(np.empty(side.size, "u1")) for side in (dst, src))).steps
+    return step.problem

@@ -12,6 +12,7 @@ from copy_cases import expected_block, random_block, random_pair, random_placeme
 import restride as rs
 from restride import _dispatch
 from restride._host_program import instruction_sets
+from restride._plan.host_kernels import VECTOR_BYTES
 
 DEFAULT = _dispatch.host_tuning()
 BYTE_KERNELS = {"avx2": ["shuffle"], "neon": ["shuffle"], "avx512": ["permute"]}
@@ -58,11 +59,37 @@ def all_paths(instruction_set):
     return tiled | {("loop",), ("memcpy",), ("rows", False, True)}
 
 
+def variants(plan):
+    """What else about a plan selects code of its own."""
+    sweep, found = plan.sweep, set()
+    slot, _, store = sweep.cell
+    if store:
+        spacings = {abs(sweep.across[0].src_stride), sweep.inner[0].dst_stride, sweep.itemsize}
+        found.add((slot, store, "dense" if spacings == {slot} else "spread"))
+    if plan.staging and plan.staging.sweep.kernel != "move":
+        found.add("regrouped")
+    if plan.streamed and plan.slabs_per_run > 1:
+        found.add("slabs share a run")
+    return found
+
+
+def all_variants(instruction_set):
+    vector_bytes = VECTOR_BYTES[instruction_set]
+    stores = [16, 32] if vector_bytes >= 32 else [16]
+    wanted = {"slabs share a run", *((s, store, "dense") for s in (1, 2, 4) for store in stores)}
+    if vector_bytes == 32:
+        wanted |= {"regrouped", (4, 32, "spread"), (8, 32, "dense")}
+    if vector_bytes == 64:
+        kinds = ("dense", "spread")
+        wanted |= {"regrouped", *((s, 64, kind) for s in (1, 2, 4, 8, 16) for kind in kinds)}
+    return wanted
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("instruction_set", instruction_sets())
 def test_every_kernel_matches_numpy(instruction_set, threads, rounds):
     rng = np.random.default_rng([threads, *instruction_set.encode()])
-    paths = Counter()
+    paths, seen = Counter(), set()
     for _ in rounds(2500):
         tuning = small_scale_tuning(rng, instruction_set, threads)
         _dispatch.set_host_tuning(tuning)
@@ -75,7 +102,10 @@ def test_every_kernel_matches_numpy(instruction_set, threads, rounds):
         assert np.array_equal(dst_block, expected), (dst, src, tuning)
         assert np.array_equal(src_block, untouched), (dst, src, tuning)
         paths[path_taken(dst.view(dst_block), src.view(src_block))] += 1
+        if plan := rs.explain(dst.view(dst_block), src.view(src_block)).steps[0].plan:
+            seen |= variants(plan)
     assert set(paths) == all_paths(instruction_set)
+    assert seen >= all_variants(instruction_set)
 
 
 @pytest.mark.parametrize("instruction_set", instruction_sets())

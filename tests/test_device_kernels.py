@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from copy_cases import expected_block, random_block
+from copy_cases import expected_block, first_items, random_block, simplified
 from device_cases import ALL_FEATURES, features, random_device_pair, small_scale_tuning
 
 import restride as rs
@@ -25,20 +25,11 @@ class Call(ctypes.Structure):
     )
 
 
-def first_items(dst, src):
-    """The offsets that the engine starts from: it walks the destination upwards."""
-    corner = [n - 1 if stride < 0 else 0 for n, stride in zip(dst.shape, dst.strides, strict=True)]
-    return tuple(side.offset + int(np.dot(corner, side.strides)) for side in (dst, src))
-
-
 def plan_for(dst, src, tuning):
     """None for a dense copy, which the driver does."""
-    (step,) = rs.explain(
-        dst.view(np.empty(dst.size, "u1")), src.view(np.empty(src.size, "u1"))
-    ).steps
-    if not step.problem.axes:
+    if not (problem := simplified(dst, src)).axes:
         return None
-    return plan_device(step.problem, *(offset % 16 for offset in first_items(dst, src)), tuning)
+    return plan_device(problem, *(offset % 16 for offset in first_items(dst, src)), tuning)
 
 
 def generate(rng, count):
