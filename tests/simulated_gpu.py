@@ -5,17 +5,19 @@ or reads a result too early, gets wrong bytes every time. It cannot be uninstall
 """
 
 import ctypes
+import struct
 import sys
 import threading
 from collections import defaultdict, deque
 from contextlib import contextmanager
 from itertools import count
+from math import prod
 from types import SimpleNamespace
 
 import numpy as np
 
 from restride import _dispatch
-from restride._cuda import driver, kernels, memory
+from restride._cuda import driver, kernels, memory, source
 from restride._launch import Launch
 
 NOT_READY = 600
@@ -134,7 +136,7 @@ class SimulatedGpu:
     def _load(self, plan, device):
         handle = next(self._handles)
         self._plans[handle] = plan
-        return Launch(SimpleNamespace(handle=handle), plan.blocks, plan.threads, b"")
+        return Launch(SimpleNamespace(handle=handle), plan.blocks, plan.threads, source.arguments(plan))
 
     @property
     def _contexts(self):
@@ -235,11 +237,21 @@ class SimulatedGpu:
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra):
         plan = self._plans[function]
-        dst, src = (POINTER.from_address(at).value for at in (POINTER * 2).from_address(arguments))
+        *pointers, rest = (POINTER * 3).from_address(arguments)
+        dst, src = (POINTER.from_address(at).value for at in pointers)
         assert self._place(dst) == self._place(src) == self._contexts[-1] - 1, "wrong device"
-        extents, _, src_strides, dst_strides = zip(
-            *plan.grid, (plan.unit_bytes, 1, 1, 1), strict=True
+        index = "i" if plan.index_bits == 32 else "q"
+        head, loop = struct.Struct(f"=2{index}"), struct.Struct(f"=5{index}2I")
+        units, rank = head.unpack(ctypes.string_at(rest, head.size))
+        loops = list(loop.iter_unpack(ctypes.string_at(rest + head.size, rank * loop.size)))
+        assert all(fields[5:] == source.reciprocal(fields[0]) for fields in loops)
+        assert units == prod(fields[0] for fields in loops)
+        assert (gx & 0xFFFFFFFF) == -(-units // (plan.threads * plan.units_per_thread))
+        extents, _, _, src_strides, dst_strides, _, _ = zip(
+            *loops, (plan.unit_bytes, 1, 0, 1, 1, 0, 0), strict=True
         )
+        for offset in (dst, src, *src_strides[:-1], *dst_strides[:-1]):
+            assert offset % plan.unit_bytes == 0, "misaligned"
         self._queue_copy(stream, dst, src, extents, dst_strides, src_strides)
 
     def cuMemHostAlloc(self, size, flags):

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from copy_cases import expected_block, random_block, random_pair
+from python_calls import python_calls
 from simulated_gpu import SimulatedGpu, memory_at
 
 import restride as rs
@@ -249,6 +250,32 @@ def test_gaps_fill_item_and_to(gpu):
         moved = host.to(0, stream=stream, stride_order=order)
         assert (moved.device_id, moved.strides) == (0, strides)
         assert np.array_equal(moved.to("cpu", stream=stream).as_numpy(), host.as_numpy())
+
+
+def test_new_small_shapes_on_the_gpu_run_no_python(gpu):
+    data, stream = np.arange(2500, dtype="i4").reshape(50, 50), gpu.stream()
+    dst, src = buffer_of(gpu, 0, data * 0), buffer_of(gpu, 0, data)
+    dst.copy_(src.T, stream=stream, blocking=True)
+    dst.copy_(src.T, stream=stream)
+    expected = data.T.copy()
+    with python_calls() as calls:
+        for side in range(49, 2, -1):
+            dst[:side, 1:side].copy_(src[1:side, :side].T[::-1], stream=stream)
+            expected[:side, 1:side] = data[1:side, :side].T[::-1]
+    assert calls == []
+    gpu.synchronize()
+    assert np.array_equal(contents(dst), expected)
+
+
+@pytest.mark.parametrize("side", [20, 1200])
+def test_a_repeated_transfer_runs_no_python(gpu, side):
+    data, stream = np.ones((side, side), "f4"), gpu.stream()
+    on_gpu = buffer_of(gpu, 0, data)
+    for _ in range(3):
+        with python_calls() as calls:
+            rs.copy(on_gpu, data.T, stream=stream)
+            rs.copy(data[::-1], on_gpu, stream=stream)
+    assert calls == []
 
 
 def test_a_broadcast_source_crosses_the_bus_once(gpu):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from restride._buffer import NDBuffer
 from restride._copy import check_array, copy
@@ -13,7 +12,7 @@ from restride._exchange import cupy_arrays, jax_arrays, torch_tensors
 from restride._exchange.access import access
 from restride._layout import StridedLayout
 
-Array = TypeVar("Array", bound=NDBuffer | NDArray[Any])
+Array = TypeVar("Array", bound=NDBuffer | np.ndarray[Any, Any])
 Order: TypeAlias = Literal["C", "F", "K"] | Sequence[int]
 
 
@@ -61,7 +60,7 @@ def _contiguous_buffer(
     return result
 
 
-def _contiguous_ndarray(array: NDArray[Any], order: Any) -> NDArray[Any]:
+def _contiguous_ndarray(array: np.ndarray[Any, Any], order: Any) -> np.ndarray[Any, Any]:
     """Uses no buffer, since the strides need not be whole elements."""
     check_array(array, "x")
     if isinstance(order, str) and order in ("C", "F"):
@@ -78,7 +77,7 @@ def _contiguous_ndarray(array: NDArray[Any], order: Any) -> NDArray[Any]:
     return result
 
 
-def _axes_by_falling_stride(array: NDArray[Any], order: Any) -> list[int]:
+def _axes_by_falling_stride(array: np.ndarray[Any, Any], order: Any) -> list[int]:
     layout = StridedLayout(array.shape, array.strides, 1)
     if isinstance(order, str) and order == "K":
         return list(layout.stride_order)

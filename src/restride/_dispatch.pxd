@@ -7,7 +7,8 @@ from restride._simplify cimport Copy, Shape
 cdef class PlanCache:
     cdef object tuning
     cdef dict programs
-    cdef dict unplanned_items  # for each small shape that has no plan yet
+    cdef dict unplanned_items  # on the host, for each small shape that has no plan yet
+    cdef dict general_kernels  # on a GPU, for each device, unit and rank
 
     cdef object keep(self, object key, object program)
 
@@ -17,4 +18,5 @@ cdef int dispatch(Copy* copy, Queue queue, list steps) except -1
 
 cdef bytes to_key(const Shape* shape)
 cdef object to_problem(const Shape* shape)
+cdef int note(list steps, str kernel, const Shape* shape, object plan) except -1
 cdef str device_name(int device)

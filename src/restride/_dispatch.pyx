@@ -1,30 +1,26 @@
 """Runs a simplified copy within one device, from a bounded cache of plans.
 
-A copy whose plan is cached runs no Python.
+A copy whose plan is cached runs no Python. The planners load on first use, which keeps importing
+restride cheap.
 """
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
 
-from restride._host_program cimport HostProgram, Loop, Walker, find_walker
+from restride._general_kernel cimport (
+    DEVICE_PIECE_BYTES, GeneralArguments, agrees, fill_arguments, longest_span,
+)
+from restride._host_program cimport MAX_BYTES_WITH_GIL, HostProgram, Loop, Walker, find_walker
 from restride._launch cimport Launch
-from restride._simplify cimport count_items
+from restride._simplify cimport count_bytes, count_items
 from restride._view cimport HOST
-
-from restride import _host
-from restride._plan.axes import Axis, Problem
-from restride._plan.explanation import Step
-from restride._plan.host import plan_host
 
 cdef enum:
     MAX_CACHED_PLANS = 256
     MAX_UNPLANNED_SHAPES = 1024
     # Making a plan takes as long as this many copies of `loop_items` items in plain loops.
     PLANNING_COST = 256
-    # A copy this small ends sooner than the GIL could be taken back.
-    MAX_BYTES_WITH_GIL = 16384
-    DEVICE_PIECE_BYTES = 16
 
 
 @cython.final
@@ -34,6 +30,7 @@ cdef class PlanCache:
         self.tuning = tuning
         self.programs = {}
         self.unplanned_items = {}
+        self.general_kernels = {}
 
     cdef object keep(self, key, program):
         if len(self.programs) >= MAX_CACHED_PLANS:
@@ -44,19 +41,31 @@ cdef class PlanCache:
 
 
 cdef list host_cache = [None], device_cache = [None]
+cdef object first_use = object()
 cdef const Walker* loop_walker
 cdef int64_t loop_items, loop_bytes
 
 
 def host_tuning():
+    if host_cache[0] is None:
+        from restride._host import detect_tuning
+        detected = detect_tuning()
+        with cython.critical_section(first_use):
+            if host_cache[0] is None:  # Another thread may have set one meanwhile.
+                install(detected)
     return (<PlanCache>host_cache[0]).tuning
 
 
 def set_host_tuning(tuning):
+    install(tuning)
+
+
+cdef int install(tuning) except -1:
     global loop_walker, loop_items, loop_bytes
     loop_walker = find_walker(tuning.instruction_set)
     loop_items, loop_bytes = tuning.loop_items, tuning.loop_bytes
     host_cache[0] = PlanCache(tuning)
+    return 0
 
 
 def device_tuning():
@@ -70,9 +79,6 @@ def set_device_tuning(tuning):
     device_cache[0] = PlanCache(tuning)
 
 
-set_host_tuning(_host.detect_tuning())
-
-
 cdef int dispatch(Copy* copy, Queue queue, list steps) except -1:
     if copy.shape.device == HOST:
         return dispatch_host(copy, steps)
@@ -82,6 +88,8 @@ cdef int dispatch(Copy* copy, Queue queue, list steps) except -1:
 cdef int dispatch_host(const Copy* copy, list steps) except -1:
     cdef const Shape* shape = &copy.shape
     cdef int64_t items = count_items(shape), nbytes = items * shape.itemsize
+    if host_cache[0] is None:
+        host_tuning()
     cdef bint is_small = nbytes < loop_bytes and not shape.skips_cache
     if is_small and items < loop_items:
         if steps is None:
@@ -94,6 +102,7 @@ cdef int dispatch_host(const Copy* copy, list steps) except -1:
     if program is None:
         if is_small and steps is None and not has_earned_plan(cache, key, items):
             return run_loops(copy, nbytes)
+        from restride._plan.host import plan_host
         tuning = cache.tuning._replace(stream_bytes=0) if shape.skips_cache else cache.tuning
         plan = plan_host(to_problem(shape), tuning)
         program = cache.keep(key, HostProgram(plan, tuning.instruction_set))
@@ -141,12 +150,33 @@ cdef int dispatch_device(Copy* copy, Queue queue, list steps) except -1:
     if device_cache[0] is None:
         device_tuning()
     cdef PlanCache cache = <PlanCache>device_cache[0]
+    tuning = cache.tuning
+    cdef Launch launch
+    cdef GeneralArguments arguments
+    cdef unsigned blocks
+    # The first small copy of each unit and rank is planned, and lends its kernel to all the others.
+    family = None
+    if (
+        count_bytes(shape) < <int64_t>tuning.box_copy_bytes
+        and longest_span(copy) <= <int64_t>tuning.narrow_index
+    ):
+        unit = fill_arguments(&arguments, copy)
+        family = unit, arguments.rank, shape.device
+        launch = cache.general_kernels.get(family)
+        if launch is not None:
+            blocks = (arguments.units - 1) // launch.units_per_block + 1
+            return queue.launch(launch, blocks, copy.dst, copy.src, &arguments)
+
     cdef bytes key = to_key(shape)
-    cdef Launch launch = cache.programs.get(key)
+    launch = cache.programs.get(key)
     if launch is None:
         from restride._cuda.kernels import load
-        launch = cache.keep(key, load(plan_on_device(shape, cache.tuning), shape.device))
-    return queue.launch(launch, copy.dst, copy.src)
+        plan = plan_on_device(shape, tuning)
+        launch = cache.keep(key, load(plan, shape.device))
+        if family is not None and plan.kernel == "general" and agrees(&arguments, launch.arguments):
+            launch.units_per_block = plan.threads * plan.units_per_thread
+            cache.general_kernels[family] = launch
+    return queue.launch(launch, launch.blocks, copy.dst, copy.src, <const char*>launch.arguments)
 
 
 cdef object plan_on_device(const Shape* shape, tuning):
@@ -160,6 +190,8 @@ cdef bytes to_key(const Shape* shape):
 
 
 cdef object to_problem(const Shape* shape):
+    from restride._plan.axes import Axis, Problem
+
     cdef Loop axis
     axes = []
     for a in range(shape.rank):
@@ -169,6 +201,8 @@ cdef object to_problem(const Shape* shape):
 
 
 cdef int note(list steps, str kernel, const Shape* shape, plan) except -1:
+    from restride._plan.explanation import Step
+
     steps.append(Step(kernel, device_name(shape.device), to_problem(shape), plan))
     return 0
 

@@ -12,8 +12,7 @@ from restride._simplify cimport (
 from restride._transfer cimport Job, transfer
 from restride._view cimport HOST, Span, View, working_device
 
-from restride import _overlap, _records
-from restride._plan.explanation import Explanation
+from restride import _records
 
 cdef enum:
     # Up to this size, a snapshot costs less than the exact overlap test.
@@ -86,10 +85,15 @@ cdef object explain_views(View* dst, View* src, object dst_owner, object dtype):
 cdef object partial_ranges(dtype, owner):
     if dtype is None or dtype.names is None:
         return None
-    return _records.written_ranges(dtype, owner)
+    ranges = _records.field_ranges(dtype)
+    if ranges == ((0, dtype.itemsize),) or _records.may_write_padding(dtype, owner):
+        return None
+    return ranges
 
 
 cdef object describe(const View* dst, const View* src, Copy* copy, ranges, bint blocking):
+    from restride._plan.explanation import Explanation
+
     cdef Job job = Job.__new__(Job)
     job.steps, job.blocking = [], blocking
     snapshot_bytes = 0 if copy == NULL else perform(dst, src, copy, ranges, job)
@@ -109,7 +113,9 @@ cdef bint prepare(const View* dst, View* src, Copy* copy) except -1:
         return False
     simplify(dst, src, copy)
     if not dst_is_nested(&copy.shape):
-        if _overlap.dst_may_overlap_itself(to_problem(&copy.shape), copy.dst):
+        from restride._overlap import dst_may_overlap_itself
+
+        if dst_may_overlap_itself(to_problem(&copy.shape), copy.dst):
             raise ValueError(
                 f"the destination may overlap itself: its shape is {to_tuple(dst.shape, dst.ndim)},"
                 f" its strides are {to_tuple(dst.strides, dst.ndim)} bytes and its items have "
@@ -173,7 +179,9 @@ cdef bint needs_snapshot(const Copy* copy) except -1:
         return False
     if count_bytes(&copy.shape) <= MAX_NEEDLESS_SNAPSHOT_BYTES:
         return True
-    return _overlap.may_overlap(to_problem(&copy.shape), copy.dst, copy.src)
+    from restride._overlap import may_overlap
+
+    return may_overlap(to_problem(&copy.shape), copy.dst, copy.src)
 
 
 cdef int copy_ranges(View dst, View src, ranges, Job job) except -1:

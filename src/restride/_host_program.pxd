@@ -2,6 +2,10 @@ from libc.stdint cimport int64_t
 from libcpp.memory cimport unique_ptr
 from libcpp.vector cimport vector
 
+cdef enum:
+    # A copy this small ends sooner than the GIL could be taken back.
+    MAX_BYTES_WITH_GIL = 16384
+
 
 cdef extern from "_cpu/run.hpp" namespace "restride" nogil:
     struct Loop:

@@ -86,9 +86,11 @@ cdef class HostProgram:
     cdef int run(self, char* dst, const char* src, int64_t nbytes) except -1:
         cdef const Program* program = self.program.get()
         cdef int64_t done = 0
-        while True:
+        if nbytes <= MAX_BYTES_WITH_GIL:
+            done = run_program(program[0], self.walker[0], dst, src, nbytes, done)
+        while done < program.boxes:
             with nogil:
                 done = run_program(program[0], self.walker[0], dst, src, nbytes, done)
-            if done == program.boxes:
-                return 0
-            PyErr_CheckSignals()
+            if done < program.boxes:
+                PyErr_CheckSignals()
+        return 0

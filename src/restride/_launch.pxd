@@ -19,6 +19,7 @@ cdef class Launch:
     cdef void* function
     cdef unsigned blocks, threads
     cdef bytes arguments
+    cdef int units_per_block  # of a general kernel that serves other shapes too
 
 
 cdef class Queue:
@@ -27,7 +28,9 @@ cdef class Queue:
     cdef readonly uintptr_t handle
     cdef void* context
 
-    cdef int launch(self, Launch launch, uintptr_t dst, uintptr_t src) except -1
+    cdef int launch(
+        self, Launch launch, unsigned blocks, uintptr_t dst, uintptr_t src, const void* rest
+    ) except -1
     cdef int copy_bytes(self, uintptr_t dst, uintptr_t src, size_t size) except -1
     cdef HostMemory classify(self, Span span) except HostMemory.UNKNOWN
     cdef int hold_memory(self, tuple objects, int64_t nbytes, Span host_written) except -1

@@ -84,14 +84,16 @@ cdef class Queue:
                 "stream that was made while that device was current"
             )
 
-    cdef int launch(self, Launch launch, uintptr_t dst, uintptr_t src) except -1:
+    cdef int launch(
+        self, Launch launch, unsigned blocks, uintptr_t dst, uintptr_t src, const void* rest
+    ) except -1:
         cdef void* arguments[3]
-        arguments[:] = [<void*>&dst, <void*>&src, <void*><char*>launch.arguments]
+        arguments[:] = [<void*>&dst, <void*>&src, <void*>rest]
         cdef bint pushed = enter(self.context)
         # A launch waits while the stream's queue is full.
         with nogil:
             status = cu.cuLaunchKernel(
-                launch.function, launch.blocks, 1, 1, launch.threads, 1, 1, 0, <void*>self.handle,
+                launch.function, blocks, 1, 1, launch.threads, 1, 1, 0, <void*>self.handle,
                 arguments, NULL
             )
         return leave(pushed, status)

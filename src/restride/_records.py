@@ -12,22 +12,18 @@ import numpy as np
 Ranges = tuple[tuple[int, int], ...]
 
 
-def written_ranges(dtype: np.dtype[Any], owner: object) -> Ranges:
-    """The (offset, size) of each stretch to write in a record of `owner`'s memory."""
-    ranges = _field_ranges(dtype)
-    whole = ((0, dtype.itemsize),)
-    if ranges == whole or not _is_padded_as_in_c(dtype):
-        return ranges
-    # Whole records copy faster, which is safe if no array behind this one has other fields.
+def may_write_padding(dtype: np.dtype[Any], owner: object) -> bool:
+    """Whole records copy faster, which is safe if no array behind `owner` has other fields."""
     while isinstance(owner, np.ndarray) and (owner.dtype.names is None or owner.dtype == dtype):
         if owner.flags.owndata:
-            return whole
+            return _is_padded_as_in_c(dtype)
         owner = owner.base
-    return ranges
+    return False
 
 
 @lru_cache(maxsize=64)
-def _field_ranges(dtype: np.dtype[Any]) -> Ranges:
+def field_ranges(dtype: np.dtype[Any]) -> Ranges:
+    """The (offset, size) of each stretch of a record that belongs to a field."""
     if dtype.subdtype is not None:
         base = dtype.subdtype[0]
         if base.names is None or not dtype.itemsize:
@@ -40,7 +36,7 @@ def _field_ranges(dtype: np.dtype[Any]) -> Ranges:
 
     merged: list[tuple[int, int]] = []
     for start, size in sorted(
-        (offset + start, size) for part, offset in parts for start, size in _field_ranges(part)
+        (offset + start, size) for part, offset in parts for start, size in field_ranges(part)
     ):
         if merged and start <= sum(merged[-1]):
             first, length = merged.pop()

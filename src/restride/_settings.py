@@ -3,7 +3,6 @@
 import operator
 
 from restride import _dispatch, _staging
-from restride._host import MAX_THREADS
 
 
 def get_num_threads() -> int:
@@ -16,6 +15,8 @@ def set_num_threads(count: int, /) -> None:
 
     The setting holds for the whole process. With 1, copies start no threads.
     """
+    from restride._host import MAX_THREADS
+
     count = operator.index(count)
     if not 1 <= count <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")

@@ -6,7 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from restride import _host, _settings
+from restride import _settings
 
 _NAME = "threadpoolctl"
 
@@ -32,7 +32,9 @@ def _register(threadpoolctl: Any) -> None:
             return _settings.get_num_threads()
 
         def set_num_threads(self, num_threads: int) -> None:
-            _settings.set_num_threads(min(max(num_threads, 1), _host.MAX_THREADS))
+            from restride._host import MAX_THREADS
+
+            _settings.set_num_threads(min(max(num_threads, 1), MAX_THREADS))
 
         def get_version(self) -> str | None:
             return getattr(sys.modules["restride"], "__version__", None)

@@ -10,17 +10,14 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uintptr_t
 
-from restride._dispatch cimport PlanCache, device_name, dispatch, to_key, to_problem
+from restride._dispatch cimport PlanCache, dispatch, note, to_key, to_problem
 from restride._holds cimport wait_for_host_writes
 from restride._launch cimport PAGEABLE, PINNED, HostMemory
 from restride._simplify cimport (
-    count_bytes, drop_repeats, dst_span, lay_out_like, simplify, src_span,
+    Shape, count_bytes, drop_repeats, dst_span, lay_out_like, simplify, src_span,
 )
 from restride._staging cimport Ring, Slot, ring_for
 from restride._view cimport HOST, Span, View
-
-from restride._plan.axes import Problem
-from restride._plan.explanation import Step
 
 cdef enum:
     DOWNLOADS_IN_FLIGHT = 3
@@ -328,9 +325,9 @@ cdef int cross_bus(
 ) except -1:
     if job.steps is None:
         return job.queue.copy_bytes(dst, src, size)
-    kernel = "upload" if is_upload else "download"
-    job.steps.append(Step(kernel, device_name(device), Problem(size, ()), plan))
-    return 0
+    cdef Shape block
+    block.device, block.itemsize, block.rank = device, size, 0
+    return note(job.steps, "upload" if is_upload else "download", &block, plan)
 
 
 cdef HostMemory classify(Job job, int device, Span span) except HostMemory.UNKNOWN:

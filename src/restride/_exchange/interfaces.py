@@ -5,13 +5,14 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from restride._dtypes import itemsize_of, resolve_dtype
 from restride._exchange.dlpack_names import CPU
 from restride._layout import StridedLayout
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from restride._buffer import NDBuffer
 
 _BAD_ENTRY = AttributeError, LookupError, OverflowError, ValueError
@@ -30,7 +31,7 @@ class Memory(NamedTuple):
     stream: object = 0  # on which the producer works
 
 
-def view_buffer(exporter: Any) -> NDArray[Any]:
+def view_buffer(exporter: Any) -> "NDArray[Any]":
     """The array holds the export, so the exporter can be neither resized nor closed under it."""
     try:
         return np.asarray(memoryview(exporter))
@@ -40,7 +41,7 @@ def view_buffer(exporter: Any) -> NDArray[Any]:
         ) from error
 
 
-def view_scalar(scalar: np.generic) -> NDArray[Any]:
+def view_scalar(scalar: np.generic) -> "NDArray[Any]":
     # The buffer of a date or a string scalar is plain bytes.
     array = np.asarray(scalar).view()
     array.flags.writeable = False
