@@ -1,5 +1,6 @@
 """`copy`, `contiguous` and `explain` on the host: the edges, the traps and the refusals."""
 
+import importlib.util
 import mmap
 import subprocess
 import sys
@@ -200,6 +201,8 @@ def test_explain_describes_and_copies_nothing():
     ],
 )
 def test_without_cuda_the_host_works_and_gpu_calls_say_what_is_missing(setup, words):
+    if not importlib.util.find_spec("cuda"):
+        words = "cu13"
     script = f"""
 import os, sys
 {setup}

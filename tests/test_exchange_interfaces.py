@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 import restride as rs
-from restride._cuda import pointers
+from restride._exchange import pointers
 
 RECORD = np.dtype([("x", "i4"), ("y", "i4"), ("z", "i4")])
 

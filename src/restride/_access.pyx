@@ -3,9 +3,9 @@
 
 cimport cython
 
+from restride._allocation cimport read_device
 from restride._buffer cimport NDBuffer
 from restride._import cimport adopt_as_buffer, producer_stream
-from restride._memory cimport read_device
 from restride._ordering cimport Mark, protocol_handle
 from restride._view cimport HOST
 

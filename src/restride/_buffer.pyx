@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t
 
 from restride cimport _export as export
 from restride cimport _transforms as transforms
+from restride._allocation cimport allocate, kind_from, read_device
 from restride._arguments cimport as_tuple, read_index, read_ints, read_itemsize, shown
 from restride._dlpack_abi cimport KIND_CPU, KIND_CUDA
 from restride._engine cimport UNWRITTEN, copy_views
@@ -14,8 +15,7 @@ from restride._geometry cimport Draft, byte_strides, describe, is_unique, span_i
 from restride._indexing cimport apply_key
 from restride._layout cimport freeze, geometry_of, leading_extent, read_shape
 from restride._memory cimport (
-    allocate, check_within, exports_readonly, kind_from, make_ndarray, memory_range, read_device,
-    read_ndarray, read_pointer,
+    check_within, exports_readonly, make_ndarray, memory_range, read_ndarray, read_pointer,
 )
 from restride._ordering cimport mark_stream
 from restride._view cimport HOST, working_device

@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int64_t, uintptr_t
 
+from restride._allocation cimport allocate
 from restride._dispatch cimport device_name, dispatch, to_problem
 from restride._launch cimport Queue
-from restride._memory cimport allocate
 from restride._simplify cimport (
     Copy, copies_onto_itself, count_bytes, drop_repeats, dst_is_nested, dst_span, lay_out_like,
     simplify, spans_meet,

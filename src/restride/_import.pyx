@@ -6,6 +6,7 @@ from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_CheckExact
 from libc.stdint cimport uintptr_t
 
+from restride._allocation cimport read_device
 from restride._buffer cimport layout_of, wrap, wrap_ndarray
 from restride._dlpack_abi cimport (
     CODE_COMPLEX, KIND_CUDA, KIND_PINNED, MAJOR_VERSION, MINOR_VERSION, ExchangeApi, Tensor,
@@ -16,7 +17,6 @@ from restride._dlpack_import cimport (
 )
 from restride._export cimport dense_copy
 from restride._geometry cimport span_in_bytes
-from restride._memory cimport read_device
 from restride._ordering cimport mark_stream, protocol_handle
 from restride._view cimport HOST
 

@@ -1,17 +1,7 @@
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport uintptr_t
 
 from restride._geometry cimport Draft, Geometry
 
-
-cdef int read_device(object device_id) except -2
-
-# Returns the owner of the new memory.
-cdef object allocate(
-    uintptr_t* address, int64_t size, int device, object stream, object resource, object logger
-)
-
-# The DLPack device type of what a memory resource supplies.
-cdef int kind_from(object resource, int device) except -1
 
 cdef uintptr_t read_pointer(object value, const Geometry* layout) except? 0
 cdef tuple memory_range(const Geometry* layout, object address)

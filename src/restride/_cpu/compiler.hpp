@@ -1,11 +1,16 @@
 // Compiler extensions.
 #pragma once
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) || defined(__clang__)
 #define RESTRIDE_INLINE inline __attribute__((always_inline))
 #define RESTRIDE_NOINLINE __attribute__((noinline))
 #define RESTRIDE_UNROLL _Pragma("GCC unroll 32")
 #define RESTRIDE_PREFETCH(address) __builtin_prefetch(address)
+#elif defined(_MSC_VER)
+#define RESTRIDE_INLINE __forceinline
+#define RESTRIDE_NOINLINE __declspec(noinline)
+#define RESTRIDE_UNROLL
+#define RESTRIDE_PREFETCH(address) static_cast<void>(address)
 #else
 #define RESTRIDE_INLINE inline
 #define RESTRIDE_NOINLINE

@@ -9,9 +9,7 @@
 #include <thread>
 #include <vector>
 
-#if !defined(_WIN32)
-#include <pthread.h>
-#endif
+#include "system.hpp"
 
 namespace restride {
 namespace {
@@ -99,10 +97,8 @@ class Pool {
 
 // Never deleted: its threads sleep in it until the process ends.
 Pool* pool = [] {
-#if !defined(_WIN32)
   // The child has none of the threads, and one of them may have held the lock.
-  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
-#endif
+  call_in_forked_children([] { pool = new Pool; });
   return new Pool;
 }();
 

@@ -68,7 +68,7 @@ def describe_host(array: Any, interface: Any) -> Memory:
 
 
 def describe_device(array: object, interface: Any) -> Memory:
-    from restride._cuda import pointers
+    from restride._exchange import pointers
 
     try:
         layout, dtype = _read_elements(interface)

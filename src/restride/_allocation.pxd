@@ -1,0 +1,15 @@
+from libc.stdint cimport int64_t, uintptr_t
+
+cdef enum:
+    HOST_ALIGNMENT = 64  # a cache line, and what JAX needs to share memory without a copy
+
+
+cdef int read_device(object device_id) except -2
+
+# Returns the owner of the new memory.
+cdef object allocate(
+    uintptr_t* address, int64_t size, int device, object stream, object resource, object logger
+)
+
+# The DLPack device type of what a memory resource supplies.
+cdef int kind_from(object resource, int device) except -1
