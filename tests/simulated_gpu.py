@@ -136,7 +136,9 @@ class SimulatedGpu:
     def _load(self, plan, device):
         handle = next(self._handles)
         self._plans[handle] = plan
-        return Launch(SimpleNamespace(handle=handle), plan.blocks, plan.threads, source.arguments(plan))
+        return Launch(
+            SimpleNamespace(handle=handle), plan.blocks, plan.threads, source.arguments(plan)
+        )
 
     @property
     def _contexts(self):

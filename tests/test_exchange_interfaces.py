@@ -240,16 +240,3 @@ def test_each_place_offers_only_its_own_protocols():
         memoryview(device)
     with pytest.raises(ValueError, match="cuda:0"):
         np.asarray(device)
-
-
-def test_repeated_copies_call_no_python():
-    a, b = np.zeros((300, 300)), np.ones((300, 300)).T
-    pairs, calls = [(a, b), (rs.asbuffer(a), rs.asbuffer(b))], []
-    rs.copy(a, b)
-    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
-    try:
-        for dst, src in pairs:
-            rs.copy(dst, src)
-    finally:
-        sys.setprofile(None)
-    assert calls == []

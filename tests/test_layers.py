@@ -44,7 +44,9 @@ def test_each_layer_uses_only_those_above_it():
         for imported in imports_of(path)
     }
     assert ("_engine", "_dispatch.dispatch") in edges
-    assert {edge for edge in edges if layer_of(edge[1], layers) > layer_of(edge[0], layers)} == set()
+    assert {
+        edge for edge in edges if layer_of(edge[1], layers) > layer_of(edge[0], layers)
+    } == set()
 
 
 def test_the_listed_modules_exist():

@@ -118,7 +118,9 @@ def resident_bytes():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(("count", "loop_items"), [(1_000_000, 2), (3000, 0)], ids=["new", "planned"])
+@pytest.mark.parametrize(
+    ("count", "loop_items"), [(1_000_000, 2), (3000, 0)], ids=["new", "planned"]
+)
 def test_memory_stays_flat_over_many_shapes(count, loop_items):
     _dispatch.set_host_tuning(_dispatch.host_tuning()._replace(loop_items=loop_items))
     dst, src = (rs.asbuffer(np.ones((11, 1100), "u1")) for _ in range(2))

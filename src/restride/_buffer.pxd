@@ -47,5 +47,4 @@ cdef NDBuffer wrap(
 
 cdef NDBuffer wrap_ndarray(object array)
 
-# Raises unless the dtypes agree and every element of `dst` can be written.
-cdef int check_assignable(NDBuffer dst, NDBuffer src) except -1
+cdef bint same_dtype(object a, object b) except -1

@@ -22,7 +22,7 @@ from restride._view cimport HOST, working_device
 
 import numpy
 
-from restride._dtypes import dtype_name, itemsize_of, resolve_dtype, same_dtype
+from restride._dtypes import dtype_name, itemsize_of, resolve_dtype
 from restride._exchange import cupy_arrays, interfaces, torch_tensors
 
 __all__ = ["NDBuffer"]
@@ -625,11 +625,18 @@ cdef NDBuffer converted(object value, object dtype):
     return wrap_ndarray(array)
 
 
+cdef bint same_dtype(object a, object b) except -1:
+    if a is b:
+        return True
+    if (type(a) is str) == (type(b) is str):
+        return a == b
+    # Going by name covers a type that some package taught NumPy between the making of the two.
+    return dtype_name(a) == dtype_name(b)
+
+
 cdef int check_assignable(NDBuffer dst, NDBuffer src) except -1:
     dst_layout, src_layout = layout_of(dst), layout_of(src)
-    if dst_layout.itemsize != src_layout.itemsize or not (
-        dst._dtype is src._dtype or same_dtype(dst._dtype, src._dtype)
-    ):
+    if dst_layout.itemsize != src_layout.itemsize or not same_dtype(dst._dtype, src._dtype):
         raise ValueError(
             f"cannot copy dtype {src._dtype} (itemsize {src_layout.itemsize}) into {dst._dtype} "
             f"(itemsize {dst_layout.itemsize}): a copy never converts, so cast the source first, "

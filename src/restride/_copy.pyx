@@ -3,13 +3,13 @@
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uintptr_t
 
-from restride._buffer cimport NDBuffer
+from restride._buffer cimport NDBuffer, same_dtype
 from restride._engine cimport UNWRITTEN, copy_views, explain_views
 from restride._import cimport adopt, producer_stream
 from restride._ordering cimport Mark
 from restride._view cimport HOST, View, working_device
 
-from restride._dtypes import object_dtype_error, same_dtype
+from restride._dtypes import object_dtype_error
 
 
 def copy(dst, src, *, stream=None, blocking=None):
@@ -93,9 +93,7 @@ cdef object read_pair(dst, src, View* dst_view, View* src_view):
     cdef bint readonly = False
     dtype = read_array(dst, dst_view, &readonly)
     src_dtype = read_array(src, src_view, NULL)
-    if dst_view.itemsize != src_view.itemsize or not (
-        dtype is src_dtype or same_dtype(dtype, src_dtype)
-    ):
+    if dst_view.itemsize != src_view.itemsize or not same_dtype(dtype, src_dtype):
         raise ValueError(
             f"cannot copy dtype {src_dtype} (itemsize {src_view.itemsize}) into {dtype} (itemsize "
             f"{dst_view.itemsize}): a copy never converts, so cast the source with astype() "

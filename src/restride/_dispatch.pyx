@@ -21,6 +21,8 @@ cdef enum:
     MAX_UNPLANNED_SHAPES = 1024
     # Making a plan takes as long as this many copies of `loop_items` items in plain loops.
     PLANNING_COST = 256
+    # A shape with more than this many times `loop_items` items is planned at once.
+    MAX_UNPLANNED_COST = 32
 
 
 @cython.final
@@ -114,6 +116,8 @@ cdef int dispatch_host(const Copy* copy, list steps) except -1:
 # Waiting until the loops have taken as long as planning would at most doubles the time, whether the
 # shape comes once or a million times.
 cdef bint has_earned_plan(PlanCache cache, bytes key, int64_t items) except -1:
+    if items > loop_items * MAX_UNPLANNED_COST:
+        return True
     items += <int64_t>cache.unplanned_items.pop(key, 0)
     if items >= loop_items * PLANNING_COST:
         return True

@@ -66,10 +66,3 @@ def dtype_name(dtype: DType) -> str:
 
 # NumPy takes microseconds to print a dtype.
 _builtin_name = functools.lru_cache(maxsize=128)(str)
-
-
-def same_dtype(a: DType, b: DType) -> bool:
-    # Going by name covers a type that some package taught NumPy between the making of the two.
-    if isinstance(a, str) or isinstance(b, str):
-        return dtype_name(a) == dtype_name(b)
-    return a == b
