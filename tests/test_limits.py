@@ -119,7 +119,7 @@ def resident_bytes():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
-    ("count", "loop_items"), [(1_000_000, 2), (3000, 0)], ids=["new", "planned"]
+    ("count", "loop_items"), [(1_000_000, 4), (3000, 0)], ids=["new", "planned"]
 )
 def test_memory_stays_flat_over_many_shapes(count, loop_items):
     _dispatch.set_host_tuning(_dispatch.host_tuning()._replace(loop_items=loop_items))
