@@ -17,6 +17,7 @@ CPP_FILES := $(shell find src tests examples -name '*.[ch]pp' -o -name '*.cuh' -
 CYTHON_FILES := $(shell find src -name '*.pyx' -o -name '*.pxd')
 
 .PHONY: demo test test-neon docs lint format check-package clean
+.PHONY: sanitize sanitize-address sanitize-thread build-address fuzz
 
 demo: .venv-demo/.restride
 	$(DEMO_BIN)/python examples/demo.py
@@ -30,6 +31,53 @@ test-neon: .venv/.restride
 
 docs: .venv/.restride
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
+
+# The tests of the compiled modules. The others spend their time in compilers and launchers.
+ADDRESS_TESTS ?= $(wildcard $(patsubst %,tests/test_%*.py,buffer copy exchange fuzz layout protected))
+THREAD_TESTS ?= tests/test_thread_races.py
+FUZZ_FLAGS ?= --seconds 60
+
+# Copies the installed package to build/$(1)/site, with the targets $(3) built with the flags
+# $(2). Cython's lists of free objects would hide a use after free.
+define build_sanitized
+	PATH="$(abspath $(BIN)):$$PATH" cmake -S . -B build/$(1) -G Ninja --log-level=WARNING \
+		-DPython_EXECUTABLE=$(abspath $(BIN))/python \
+		-DCMAKE_CXX_FLAGS="-Og -g1 $(2) -fno-sanitize-recover=all -DCYTHON_USE_FREELISTS=0"
+	$(BIN)/cmake --build build/$(1) --target $(3)
+	rm -rf build/$(1)/site && mkdir build/$(1)/site
+	cp -R "$$($(BIN)/python -c 'import restride; print(*restride.__path__)')" build/$(1)/site
+	cp build/$(1)/*.so build/$(1)/site/restride
+endef
+
+# Python is not built with the runtime, so that is preloaded, and libstdc++ for its exceptions.
+sanitized_python = PYTHONPATH=$(abspath build/$(1)/site):$(abspath tests) \
+	LD_PRELOAD="$$($(CXX) -print-file-name=$(2).so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	$(BIN)/python
+# Python frees little at exit, so leaks are left to the tests that watch memory.
+ADDRESS_PYTHON = PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=5 \
+	$(call sanitized_python,address,libasan)
+# The runtime needs addresses that are less random than recent kernels make them.
+THREAD_PYTHON = TSAN_OPTIONS=halt_on_error=1 setarch -R env $(call sanitized_python,thread,libtsan)
+# Pytest must leave the real stderr alone, or it would swallow the report.
+SANITIZED_PYTEST = -m pytest --capture=sys -m "not gpu and not unsanitized" $(PYTEST_FLAGS)
+
+sanitize: sanitize-address sanitize-thread
+
+build-address: .venv/.restride
+	$(call build_sanitized,address,-fsanitize=address -fsanitize=undefined,all)
+
+sanitize-address: build-address
+	$(ADDRESS_PYTHON) $(SANITIZED_PYTEST) tests/sanitizer_canaries.py -k "not thread"
+	$(ADDRESS_PYTHON) $(SANITIZED_PYTEST) --rounds 0.25 $(ADDRESS_TESTS)
+
+sanitize-thread: .venv/.restride
+	$(call build_sanitized,thread,-fsanitize=thread,_host_program)
+	$(THREAD_PYTHON) $(SANITIZED_PYTEST) tests/sanitizer_canaries.py -k thread
+	$(THREAD_PYTHON) $(SANITIZED_PYTEST) $(THREAD_TESTS)
+
+fuzz: build-address
+	$(ADDRESS_PYTHON) -m fuzz $(FUZZ_FLAGS)
 
 lint: .venv/.restride
 	$(BIN)/ruff check .

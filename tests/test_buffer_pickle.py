@@ -32,6 +32,16 @@ def test_only_the_viewed_elements_are_stored():
     assert len(pickle.dumps(rs.asbuffer(np.zeros(1 << 16))[:: 1 << 12])) < 500
 
 
+def test_no_uninitialised_bytes_are_stored():
+    table = np.arange(3000, dtype="i4").view("i4,i4,i4")
+    some_fields = table[["f0", "f2"]][::2]
+    stored = pickle.dumps(rs.asbuffer(some_fields), 4)
+    assert table[::2].tobytes() in stored
+    loaded = pickle.loads(stored)
+    assert loaded.numpy_dtype == some_fields.dtype
+    assert bytes(loaded.view("u1")) == table[::2].tobytes()
+
+
 def test_out_of_band_buffers_are_not_copied():
     source, frames = rs.asbuffer(np.arange(6000.0).reshape(10, 20, 30)).permute((2, 0, 1)), []
     header = pickle.dumps(source, 5, buffer_callback=frames.append)
@@ -76,6 +86,11 @@ def test_stored_pickles_of_format_1_still_load(protocol):
     ("position", "value", "message"),
     [
         (0, 2, "format 2.*newer release"),
+        (0, np.array([1]), "no format version"),
+        (4, None, "dtype, device or flags"),
+        (5, None, "dtype, device or flags"),
+        (5, 2**31, "dtype, device or flags"),
+        (6, "no", "dtype, device or flags"),
         (1, (5,), "16 bytes do not fill"),
         (2, (2,), "do not fill"),
         (2, (-1,), "do not fill"),

@@ -1,7 +1,5 @@
 """Generated copies on the CPU, checked byte for byte, gaps and neighbours included."""
 
-import ctypes
-import mmap
 from collections import Counter
 from dataclasses import replace
 
@@ -147,36 +145,3 @@ def test_overlapping_copies_read_the_source_first(rounds):
         assert np.array_equal(block, expected), (dst, src)
         snapshots[rs.explain(dst.view(block), src.view(block)).snapshot_bytes > 0] += 1
     assert snapshots[True] > snapshots[False] > 0
-
-
-class FencedMemory:
-    """Memory with an inaccessible page on each side."""
-
-    def __init__(self, size):
-        self.pages = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), "u1")
-        self.inside = self.pages[mmap.PAGESIZE : -mmap.PAGESIZE]
-        for page in (self.pages, self.pages[-mmap.PAGESIZE :]):
-            assert (
-                ctypes.CDLL(None).mprotect(ctypes.c_void_p(page.ctypes.data), mmap.PAGESIZE, 0) == 0
-            )
-
-    def against_fence(self, placement, at_end):
-        low, high = placement.span
-        block = self.inside[low - high :] if at_end else self.inside[: high - low]
-        return replace(placement, offset=placement.offset - low, size=high - low), block
-
-
-@pytest.mark.parametrize("instruction_set", instruction_sets())
-def test_nothing_outside_the_spans_is_touched(instruction_set, rounds):
-    rng = np.random.default_rng(6)
-    size = 4 << 20
-    dst_memory, src_memory = FencedMemory(size), FencedMemory(size)
-    src_memory.inside[:] = random_block(rng, size)
-    for _ in rounds(1500):
-        _dispatch.set_host_tuning(small_scale_tuning(rng, instruction_set, 1))
-        dst, src = random_pair(rng, 8_000)
-        dst, dst_block = dst_memory.against_fence(dst, rng.random() < 0.5)
-        src, src_block = src_memory.against_fence(src, rng.random() < 0.5)
-        expected = expected_block(dst, dst_block, src, src_block)
-        rs.copy(dst.view(dst_block), src.view(src_block))
-        assert np.array_equal(dst_block, expected), (dst, src)

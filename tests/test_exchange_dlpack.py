@@ -98,6 +98,9 @@ def test_a_producer_from_before_the_keywords():
         ({"shape": (2**40, 2**40)}, "elements"),
         ({"shape": (3,), "strides": (2**62,)}, "do not fit"),
         ({"data": None}, "null"),
+        ({"byte_offset": 2**64 - 8}, "address space"),
+        ({"data": 2**64 - 8}, "address space"),
+        ({"shape": (3,), "strides": (-(2**59),)}, "address space"),
     ],
 )
 def test_a_bad_tensor_is_refused_and_freed(fields, message):
@@ -136,6 +139,23 @@ def test_from_dlpack_copies_only_when_asked():
     assert values(copied) == source.tolist()
     with pytest.raises(BufferError, match="copy=False"):
         rs.from_dlpack(source, device="cuda:0", copy=False)
+
+
+def test_from_dlpack_lets_the_producer_copy_what_cannot_be_viewed():
+    class OnRocm:
+        def __dlpack_device__(self):
+            return 10, 0
+
+        def __dlpack__(self, *, dl_device=None, **options):
+            if dl_device != (1, 0):
+                return Producer(device_type=10).__dlpack__()
+            return np.arange(3).__dlpack__(**options)
+
+    for copy in None, True:
+        assert values(rs.from_dlpack(OnRocm(), device="cpu", copy=copy)) == [0, 1, 2]
+    for options in {}, {"copy": True}, {"device": "cpu", "copy": False}:
+        with pytest.raises(BufferError, match="ROCm"):
+            rs.from_dlpack(OnRocm(), **options)
 
 
 @pytest.mark.parametrize(("kind", "device", "plain"), [(3, "cpu", 1), (13, "cuda", 2)])
@@ -209,6 +229,12 @@ def test_idle_strides_are_made_plain():
     assert strides_of(unit.tensor) == [4, 1]
     empty = dl.contents_of(matrix()[:0, ::-1].__dlpack__())
     assert (empty.tensor.data, strides_of(empty.tensor)) == (None, [4, 1])
+
+
+@pytest.mark.parametrize("options", [{}, V1, {"copy": True}])
+def test_an_empty_shape_that_would_crash_torch_is_refused(options):
+    with pytest.raises(BufferError, match="overflow"):
+        rs.NDBuffer.empty((2**40, 2**40, 0), "u1", "cpu").__dlpack__(**options)
 
 
 def test_read_only_memory_stays_so():
@@ -408,6 +434,7 @@ print(owner())
     assert run_python(script) == "None\n"
 
 
+@pytest.mark.unsanitized
 def test_a_million_exchanges_leave_memory_and_references_flat():
     script = """
 import resource, numpy as np, torch, restride as rs

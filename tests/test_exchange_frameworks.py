@@ -1,5 +1,6 @@
 """Exchange with the real NumPy, torch, JAX and pyarrow, in host memory."""
 
+import pickle
 import subprocess
 import sys
 
@@ -63,6 +64,13 @@ def test_jax_computes_with_a_result_in_another_order():
     source = np.arange(24.0).reshape(2, 3, 4)
     result = rs.contiguous(jax.numpy.asarray(source), "F")
     assert np.array_equal(result + 1, source + 1)
+
+
+def test_a_wide_jax_array_is_not_narrowed_once_x64_is_off():
+    source = jax.numpy.arange(6, dtype="int64").reshape(2, 3) + 2**40
+    with jax.enable_x64(False):
+        result = rs.contiguous(source, "F")
+    assert cases.contents(np.asarray(result)) == cases.contents(np.asarray(source))
 
 
 def test_contiguous_gives_a_buffer_for_other_arrays():
@@ -215,9 +223,46 @@ def test_a_buffer_keeps_memory_that_its_tensor_gives_up():
     assert np.array_equal(buffer, np.arange(1 << 20))
 
 
-def shrunk():
+BUFFER_USES = {
+    "copy from": lambda b: rs.copy(np.empty(b.shape, "f4"), b),
+    "copy to": lambda b: rs.copy(b, np.float32(1)),
+    "copy_ from": lambda b: rs.NDBuffer.empty_like(b).copy_(b),
+    "fill_": lambda b: b.fill_(1),
+    "access": lambda b: access([b]),
+    "as_numpy": rs.NDBuffer.as_numpy,
+    "asarray": np.asarray,
+    "memoryview": memoryview,
+    "dlpack": torch.from_dlpack,
+    "dlpack copy": lambda b: rs.from_dlpack(b, copy=True),
+    "pickle": pickle.dumps,
+}
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        torch.Tensor.share_memory_,
+        lambda x: x.resize_(999),
+        lambda x: x.untyped_storage().resize_(0),
+    ],
+)
+def test_a_buffer_is_refused_once_torch_has_moved_its_memory(move):
+    tensor = torch.zeros(64)
+    buffer = rs.asbuffer(tensor)[8:]
+    move(tensor)
+    for use in BUFFER_USES.values():
+        with pytest.raises(BufferError, match="moved or shrunk"):
+            use(buffer)
+
+
+def test_a_tensor_that_is_being_traced_is_refused():
+    with pytest.raises(BufferError, match=r"cannot be viewed|no memory"):
+        torch.func.functionalize(lambda x: rs.asbuffer(x[1:]))(torch.ones(3))
+
+
+def shrunk(size=0):
     tensor = torch.ones(64)[8:]
-    tensor.untyped_storage().resize_(0)
+    tensor.untyped_storage().resize_(size)
     return tensor
 
 
@@ -237,6 +282,7 @@ def fake():
         lambda: torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False])),
         lambda: torch._efficientzerotensor(3),
         shrunk,
+        lambda: shrunk(63 * 4),
         fake,
     ],
 )

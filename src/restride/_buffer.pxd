@@ -1,6 +1,6 @@
 from libc.stdint cimport uintptr_t
 
-from restride._geometry cimport Geometry
+from restride._geometry cimport Geometry, span_in_bytes
 from restride._layout cimport StridedLayout
 from restride._ordering cimport Mark
 from restride._view cimport View
@@ -20,6 +20,7 @@ cdef class NDBuffer:
     # Views use those of their base. A critical section on it guards changes.
     cdef Mark _last_write  # None if no write can be unfinished
     cdef object _tensor  # the torch tensor, if any, that must hear of writes
+    cdef uintptr_t _storage_address  # where that tensor's storage, the owner, was at first
     cdef dict _exported_streams  # those that __cuda_array_interface__ has named, or None
 
     cdef int to_view(self, View* view) except -1
@@ -39,6 +40,15 @@ cdef inline const Geometry* layout_of(NDBuffer buffer) except NULL:
         raise TypeError("this NDBuffer was never initialised: use NDBuffer.empty or a from_ method")
     return &buffer._layout.geometry
 
+
+# For a buffer over a torch tensor, whose strides are never negative.
+cdef inline bint storage_holds(NDBuffer base) except -1:
+    cdef uintptr_t size = base._owner.nbytes(), span = span_in_bytes(layout_of(base))
+    return span <= size and base._address - base._storage_address <= size - span
+
+
+# Raises if torch has since moved the memory or cut it short. It comes before each use of that.
+cdef int check_storage(NDBuffer buffer) except -1
 
 # Makes a buffer, checking nothing: `dtype` must be resolved and of the layout's itemsize.
 cdef NDBuffer wrap(

@@ -377,6 +377,8 @@ cdef class NDBuffer:
         self.to_view(&dst_view)
         source.to_view(&src_view)
         check_assignable(self, source)
+        check_storage(self)
+        check_storage(source)
         on_host = self._device == HOST and source._device == HOST
         if stream is None and not on_host:
             raise ValueError(
@@ -438,6 +440,7 @@ cdef class NDBuffer:
             raise ValueError(
                 f"NumPy cannot view memory on cuda:{self._device}: copy it to a host buffer first"
             )
+        check_storage(self)
         self.await_writes(HOST, None)
         return make_ndarray(self, self._address, layout_of(self), known_dtype(self), self._readonly)
 
@@ -474,6 +477,7 @@ cdef class NDBuffer:
     def __array_interface__(self):
         if ready(self)._device != HOST:
             raise AttributeError("a buffer on a GPU has no __array_interface__")
+        check_storage(self)
         self.await_writes(HOST, None)
         return interfaces.export_interface(self, self._dtype)
 
@@ -518,6 +522,20 @@ cdef bint replace_mark(NDBuffer base, Mark old, Mark new) noexcept:
             return False
         base._last_write = new
     return True
+
+
+cdef int check_storage(NDBuffer buffer) except -1:
+    layout = layout_of(buffer)
+    base = original(buffer)
+    if base._tensor is None or not layout.volume:
+        return 0
+    cdef uintptr_t address = base._owner.data_ptr()
+    if address != base._storage_address or not storage_holds(base):
+        raise BufferError(
+            "the storage of the torch tensor that this buffer views has been moved or shrunk, as "
+            "by resize_() or share_memory_(): call restride.asbuffer on the tensor again"
+        )
+    return 0
 
 
 cdef inline NDBuffer ready(NDBuffer buffer):

@@ -6,14 +6,14 @@ from cpython.pycapsule cimport (
     PyCapsule_CheckExact, PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_IsValid,
     PyCapsule_SetName,
 )
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport UINTPTR_MAX, uintptr_t
 
 from restride._buffer cimport wrap
 from restride._dlpack_abi cimport (
     FLAG_PADDED, FLAG_READ_ONLY, KIND_CPU, KIND_CUDA, KIND_MANAGED, KIND_PINNED, MAJOR_VERSION,
     LegacyTensor,
 )
-from restride._geometry cimport Draft, append, begin
+from restride._geometry cimport Draft, Geometry, append, begin
 from restride._layout cimport StridedLayout, freeze
 from restride._transforms cimport set_dense_strides
 from restride._view cimport HOST, MAX_RANK
@@ -55,6 +55,12 @@ cdef tuple dtype_of(const Tensor* tensor, uint64_t flags):
     return found
 
 
+cdef inline bint is_addressable(const Geometry* layout, uintptr_t address) noexcept:
+    cdef uint64_t below = -layout.min_offset * layout.itemsize
+    cdef uint64_t above = (layout.max_offset + 1) * layout.itemsize
+    return not layout.volume or (below < address and above <= UINTPTR_MAX - address)
+
+
 cdef NDBuffer wrap_tensor(const Tensor* tensor, uint64_t flags, object owner):
     cdef Draft draft
     cdef StridedLayout layout
@@ -79,6 +85,11 @@ cdef NDBuffer wrap_tensor(const Tensor* tensor, uint64_t flags, object owner):
             f"the tensor of shape {layout.shape} has no memory: its data pointer is null"
         )
     cdef uintptr_t address = <uintptr_t>tensor.data + tensor.byte_offset
+    if address < <uintptr_t>tensor.data or not is_addressable(&layout.geometry, address):
+        raise BufferError(
+            f"malformed DLPack tensor: {layout} at {hex(<uintptr_t>tensor.data)} with byte_offset "
+            f"{tensor.byte_offset} would leave the address space"
+        )
     buffer = wrap(layout, dtype, owner, address, device, flags & FLAG_READ_ONLY != 0)
     buffer._kind = tensor.device_type
     return buffer

@@ -11,7 +11,8 @@ from libc.stdlib cimport free, llabs, malloc
 from libc.string cimport memcpy
 
 from restride._arguments cimport as_tuple, shown
-from restride._buffer cimport layout_of, wrap
+from restride._buffer cimport check_storage, layout_of, wrap
+from restride._checked cimport mul_overflows
 from restride._dlpack_abi cimport (
     FLAG_COPIED, FLAG_PADDED, FLAG_READ_ONLY, KIND_CPU, KIND_CUDA, KIND_MANAGED, KIND_PINNED,
     MAJOR_VERSION, MINOR_VERSION, ExchangeApi, LegacyTensor, SetError, Tensor, VersionedTensor,
@@ -71,6 +72,7 @@ cdef void destroy_capsule(PyObject* capsule) noexcept:
 cdef void* new_block(NDBuffer buffer, int kind, size_t header, Tensor* tensor) except NULL:
     """Describes `buffer` in `tensor`, and takes a reference to it for the block's deleter."""
     layout = layout_of(buffer)
+    check_extents(layout)
     tensor.code, tensor.bits, tensor.lanes, _ = encode_dtype(buffer._dtype, layout.itemsize)
     cdef char* block = <char*>malloc(header + 2 * layout.ndim * sizeof(int64_t))
     if block == NULL:
@@ -127,13 +129,28 @@ cdef bint is_padded(NDBuffer buffer) except -1:
     return encode_dtype(buffer._dtype, layout_of(buffer).itemsize)[3]
 
 
-cdef int check_strides(NDBuffer buffer) except -1:
+cdef int check_viewable(NDBuffer buffer) except -1:
+    check_storage(buffer)
     if has_negative_stride(layout_of(buffer)) and not buffer._exports_negative_strides:
         raise BufferError(
             f"the strides {buffer.strides} include a negative one, on which torch would abort the "
-            "process. Pass copy=True to from_dlpack, view host memory with numpy.asarray(buffer), "
-            "or give buffer.for_export(negative_strides=True) to a consumer that can take them"
+            "process. Copy it, by copy=True in from_dlpack or by restride.contiguous(buffer), view "
+            "host memory with numpy.asarray(buffer), or give "
+            "buffer.for_export(negative_strides=True) to a consumer that can take them"
         )
+    return 0
+
+
+cdef int check_extents(const Geometry* layout) except -1:
+    """torch crashes on an empty tensor if it overflows while counting the elements."""
+    cdef int64_t count = 1
+    cdef int axis
+    for axis in range(layout.ndim):
+        if mul_overflows(count, max(layout.shape[axis], 1), &count):
+            raise BufferError(
+                f"the extents {as_tuple(layout.shape, layout.ndim)} overflow 64 bits when a "
+                "consumer multiplies them: reshape the empty buffer to smaller ones"
+            )
     return 0
 
 
@@ -173,7 +190,7 @@ cdef object dlpack_capsule(
         buffer = dense_copy(buffer, device)
         kind = buffer._kind
     else:
-        check_strides(buffer)
+        check_viewable(buffer)
         # NumPy gives no stream, and reads managed memory from the host.
         if device == HOST or (kind == KIND_MANAGED and stream is None):
             buffer.await_writes(HOST, None)
@@ -253,7 +270,7 @@ cdef int export_tensor(PyObject* value, VersionedTensor** out) except -1:
     if not isinstance(<object>value, NDBuffer):
         raise TypeError(f"expected an NDBuffer, got {type(<object>value).__name__}")
     cdef NDBuffer buffer = <NDBuffer>value
-    check_strides(buffer)
+    check_viewable(buffer)
     # The consumer will work on, or wait for, the stream that current_stream reports.
     buffer.await_writes(buffer._device, 0)
     out[0] = new_versioned(buffer, buffer._kind, 0)
@@ -318,6 +335,7 @@ cdef dict cuda_array_interface(NDBuffer buffer):
     layout = layout_of(buffer)
     if buffer._device == HOST:
         raise AttributeError("a host buffer has no __cuda_array_interface__")
+    check_storage(buffer)
     cdef dict interface = export_interface(buffer, buffer._dtype)
     if layout.volume == 0:
         interface["data"] = 0, buffer._readonly

@@ -7,16 +7,15 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 from libc.stdint cimport uintptr_t
 
 from restride._allocation cimport read_device
-from restride._buffer cimport layout_of, wrap, wrap_ndarray
+from restride._buffer cimport check_storage, storage_holds, wrap, wrap_ndarray
 from restride._dlpack_abi cimport (
-    CODE_COMPLEX, KIND_CUDA, KIND_PINNED, MAJOR_VERSION, MINOR_VERSION, ExchangeApi, Tensor,
-    VersionedTensor,
+    CODE_COMPLEX, KIND_CPU, KIND_CUDA, KIND_PINNED, MAJOR_VERSION, MINOR_VERSION, ExchangeApi,
+    Tensor, VersionedTensor,
 )
 from restride._dlpack_import cimport (
     device_of, find_exchange_api, take_capsule, take_tensor, wrap_tensor,
 )
 from restride._export cimport dense_copy
-from restride._geometry cimport span_in_bytes
 from restride._ordering cimport mark_stream, protocol_handle
 from restride._view cimport HOST
 
@@ -54,15 +53,22 @@ def asbuffer(x, *, stream=None):
 def from_dlpack(x, /, *, device=None, copy=None):
     """Return an NDBuffer with the data of a DLPack producer, as in the array API standard.
 
-    The result is a view, as from `asbuffer`, unless `copy` is true or `device` is another device.
-    `copy=False` raises BufferError rather than copy.
+    The result is a view, as from `asbuffer`, unless `copy` is true, `device` is another device,
+    or the producer can only give a copy. `copy=False` raises BufferError rather than copy.
     """
     if not (hasattr(x, "__dlpack__") or PyCapsule_CheckExact(x)):
         raise TypeError(f"{type(x).__name__} has no __dlpack__ method: try restride.asbuffer")
     if isinstance(copy, str):
         raise TypeError(f"copy must be True, False or None, not {copy!r}")
     cdef int target = HOST if device is None else read_device(device)
-    buffer = adopt_as_buffer(x, "x", None)
+    try:
+        buffer = adopt_as_buffer(x, "x", None)
+    except BufferError:
+        if copy is not None and not copy:
+            raise
+        buffer = copy_by_producer(x, device is not None and target == HOST)
+        if buffer is None:
+            raise
     if device is None:
         target = buffer._device
     if target != buffer._device and copy is not None and not copy:
@@ -71,6 +77,20 @@ def from_dlpack(x, /, *, device=None, copy=None):
             "a copy: pass copy=None or copy=True"
         )
     return dense_copy(buffer, target) if copy or target != buffer._device else buffer
+
+
+cdef NDBuffer copy_by_producer(object array, bint to_host):
+    """For an array that cannot be viewed, such as one on another maker's GPU. None if it fails."""
+    # What restride refuses of these two, they would copy wrongly or crash on.
+    if is_torch_tensor(array) or isinstance(array, NDBuffer):
+        return None
+    try:
+        capsule = array.__dlpack__(
+            max_version=MAX_VERSION, dl_device=(<int>KIND_CPU, 0) if to_host else None, copy=True
+        )
+        return with_stream(take_capsule(capsule), 0, True)
+    except Exception:
+        return None
 
 
 cdef NDBuffer adopt_as_buffer(object array, str name, object stream):
@@ -82,7 +102,7 @@ cdef object adopt(object array, str name, object stream):
     if type(array) is ndarray:
         return array
     if isinstance(array, NDBuffer):
-        layout_of(<NDBuffer>array)
+        check_storage(<NDBuffer>array)
         return array
     if is_torch_tensor(array):
         return from_torch(array, name)
@@ -227,11 +247,13 @@ cdef NDBuffer from_torch(object tensor, str name):
         buffer = with_current_stream(wrap_tensor(&borrowed, 0, storage), torch_api)
         if borrowed.code == CODE_COMPLEX:
             torch_tensors.check_flags(tensor, name)
-    if buffer._owner.nbytes() < span_in_bytes(&buffer._layout.geometry):
-        raise BufferError(
-            f"{name} has shape {buffer.shape}, but its storage has been shrunk to "
-            f"{buffer._owner.nbytes()} bytes: restore it with untyped_storage().resize_()"
-        )
+    if buffer._layout.geometry.volume:
+        try:
+            buffer._storage_address = buffer._owner.data_ptr()
+        except RuntimeError as error:
+            raise torch_tensors.refusal(tensor, name, error) from error
+        if not (buffer._storage_address and storage_holds(buffer)):
+            raise torch_tensors.storage_error(tensor, name)
     buffer._tensor = tensor
     return buffer
 

@@ -26,7 +26,8 @@ def may_overlap(problem: Problem, dst_address: int, src_address: int) -> bool:
 def dst_may_overlap_itself(problem: Problem, dst_address: int) -> bool:
     extents = [axis.extent for axis in problem.axes]
     strides = [axis.dst_stride for axis in problem.axes]
-    if min(strides) < problem.itemsize:
+    reach = sum((extent - 1) * stride for extent, stride in zip(extents, strides, strict=True))
+    if min(strides) < problem.itemsize or problem.nbytes > reach + problem.itemsize:
         return True
     # Two items first differ along some axis, and shifting both puts one at index 0 of it.
     rest = _phantom(dst_address, problem.itemsize, extents, strides)

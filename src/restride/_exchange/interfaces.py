@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from restride._buffer import NDBuffer
 
-_BAD_ENTRY = AttributeError, LookupError, OverflowError, ValueError
+_BAD_ENTRY = AttributeError, LookupError, OverflowError, SyntaxError, ValueError
 
 
 class Memory(NamedTuple):
@@ -102,7 +102,7 @@ def _malformed(array: object, protocol: str, error: Exception) -> BufferError:
 def _read_elements(interface: Any) -> tuple[StridedLayout, np.dtype[Any]]:
     if not isinstance(interface, dict):
         raise TypeError(f"an array interface must be a dict, not {type(interface).__name__}")
-    if interface.get("version", 0) > 3:
+    if operator.index(interface.get("version", 0)) > 3:
         raise ValueError(f"it is of version {interface['version']}, and restride reads up to 3")
     if interface.get("mask") is not None:
         raise TypeError("the array is masked, and its mask would be lost: pass the data alone")
@@ -112,7 +112,10 @@ def _read_elements(interface: Any) -> tuple[StridedLayout, np.dtype[Any]]:
 
 
 def _read_dtype(interface: dict[str, Any]) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(interface["typestr"])
+    if not isinstance(typestr := interface["typestr"], str | bytes):
+        # NumPy would make float64 of None.
+        raise ValueError(f"its typestr is a {type(typestr).__name__}, not a string such as '<f4'")
+    dtype: np.dtype[Any] = np.dtype(typestr)
     descr = interface.get("descr")
     if dtype.kind == "V" and descr and any(field[0] for field in descr):
         # Unlike numpy.dtype, this leaves padding unnamed, and so unwritten.
@@ -127,8 +130,9 @@ def _read_dtype(interface: dict[str, Any]) -> np.dtype[Any]:
 def _read_pointer(data: Any, layout: StridedLayout) -> tuple[int, bool]:
     address, readonly = data
     address = operator.index(address or 0)
-    if not 0 <= address < 2**64 or (address == 0 and layout.volume):
-        raise ValueError(f"{address} cannot be the address of an array of shape {layout.shape}")
+    lowest = address + layout.min_offset * layout.itemsize
+    if not min(layout.volume, 1) <= lowest < 2**64 - layout.memory_range_size_in_bytes:
+        raise ValueError(f"{address:#x} cannot be the address of {layout}")
     return address, bool(readonly)
 
 

@@ -14,6 +14,11 @@ def is_deleted(value: Any) -> bool:
     return bool(value.is_deleted())
 
 
-def from_buffer(buffer: object) -> Any:
+def from_buffer(buffer: Any) -> Any:
     """JAX's own arrays cannot be written, so it is given a finished buffer."""
-    return sys.modules["jax"].numpy.from_dlpack(buffer)
+    jax = sys.modules["jax"]
+    if jax.dtypes.canonicalize_dtype(buffer.numpy_dtype) == buffer.numpy_dtype:
+        return jax.numpy.from_dlpack(buffer)
+    # The array was made while 64-bit types were on, and would now be narrowed.
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
+        return jax.numpy.from_dlpack(buffer)

@@ -28,7 +28,7 @@ FORMAT = 1
 
 def reduce(buffer: NDBuffer, dtype: DType, protocol: int) -> tuple[Any, ...]:
     is_ready = buffer.device == "cpu" and buffer.layout.is_dense("K")
-    dense = buffer if is_ready else from_dlpack(buffer, device="cpu", copy=True)
+    dense = buffer if is_ready else _dense_copy(buffer, dtype, "cpu")
     block = dense.as_strided(StridedLayout.dense(dense.nbytes, 1), "uint8", check_bounds=False)
     array, shared = block.as_numpy(), protocol >= 5
     payload = pickle.PickleBuffer(array) if shared else array.tobytes()  # type: ignore[arg-type]
@@ -37,6 +37,8 @@ def reduce(buffer: NDBuffer, dtype: DType, protocol: int) -> tuple[Any, ...]:
 
 
 def rebuild(version: object, *state: Any) -> NDBuffer:
+    if type(version) is not int:
+        raise ValueError("malformed pickle of an NDBuffer: it has no format version")
     if version != FORMAT:
         raise ValueError(
             f"this NDBuffer was pickled in format {version!r}, but this release of restride reads "
@@ -44,6 +46,12 @@ def rebuild(version: object, *state: Any) -> NDBuffer:
         )
     try:
         shape, strides, itemsize, dtype, device_id, readonly, shared, payload = state
+        if not (
+            isinstance(dtype, np.dtype | str)
+            and type(readonly) is type(shared) is bool
+            and (0 <= device_id < 2**31 if type(device_id) is int else str(device_id) == "cpu")
+        ):
+            raise ValueError("its dtype, device or flags are not of the kinds that are written")
         layout = StridedLayout(shape, strides, itemsize)
         block = np.frombuffer(pickle.PickleBuffer(payload).raw(), np.uint8)
         if not layout.is_dense("K") or block.size != layout.volume * itemsize:
@@ -52,5 +60,11 @@ def rebuild(version: object, *state: Any) -> NDBuffer:
     except (BufferError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"malformed pickle of an NDBuffer: {error}") from error
     if device_id != "cpu" or not (shared or readonly):
-        buffer = from_dlpack(buffer, device=device_id, copy=True)
+        buffer = _dense_copy(buffer, dtype, device_id)
     return standalone(buffer, readonly)
+
+
+def _dense_copy(buffer: NDBuffer, dtype: DType, device_id: int | str) -> NDBuffer:
+    # A copy of records would leave whatever the heap held between their fields.
+    whole = buffer if isinstance(dtype, str) else buffer.repack(f"V{dtype.itemsize}")
+    return from_dlpack(whole, device=device_id, copy=True).repack(dtype, buffer.itemsize)

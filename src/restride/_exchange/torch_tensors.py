@@ -56,6 +56,14 @@ def refusal(tensor: Any, name: str, error: Exception) -> BufferError:
     )
 
 
+def storage_error(tensor: Any, name: str) -> BufferError:
+    return BufferError(
+        f"{name} has shape {tuple(tensor.shape)} at offset {tensor.storage_offset()}, but its "
+        f"storage of {tensor.untyped_storage().nbytes()} bytes has been shrunk or has no memory: "
+        "restore it with untyped_storage().resize_(), or pass a tensor that is not being traced"
+    )
+
+
 def record_write(tensor: Any) -> None:
     """Lets autograd notice that a tensor which it saved has changed."""
     sys.modules["torch"].autograd.graph.increment_version(tensor)

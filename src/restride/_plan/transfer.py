@@ -5,7 +5,6 @@ neighbours: pack on the host, cross the bus, permute on the GPU. A download runs
 """
 
 from collections.abc import Iterator
-from itertools import product
 from math import inf, prod
 from typing import NamedTuple
 
@@ -49,11 +48,13 @@ class TransferPlan(NamedTuple):
 
     def chunks(self) -> Iterator[Chunk]:
         """Every byte of the copy lies in exactly one."""
-        cuts = [(a, axis) for a, axis in enumerate(self.axes) if self.chunk[a] < axis.extent][::-1]
+        cuts = [(a, axis) for a, axis in enumerate(self.axes) if self.chunk[a] < axis.extent]
         extents = list(self.chunk)
-        for starts in product(*(range(0, axis.extent, self.chunk[a]) for a, axis in cuts)):
+        for number in range(self.chunk_count):
             dst_offset = src_offset = 0
-            for (a, axis), start in zip(cuts, starts, strict=True):
+            for a, axis in cuts:
+                number, place = divmod(number, ceil_div(axis.extent, self.chunk[a]))
+                start = place * self.chunk[a]
                 extents[a] = min(self.chunk[a], axis.extent - start)
                 dst_offset += start * axis.dst_stride
                 src_offset += start * axis.src_stride
