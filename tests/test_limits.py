@@ -136,6 +136,6 @@ def test_memory_stays_flat_over_many_shapes(count, loop_items):
 
     growth(count // 5)
     blocks, resident = growth(count - count // 5)
-    assert blocks < 5000
+    assert blocks < 20_000  # A plan has about a hundred, and 64 plans come and go together.
     if "libasan" not in os.environ.get("LD_PRELOAD", ""):  # which sets freed memory aside
         assert resident < 4 << 20
