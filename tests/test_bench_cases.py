@@ -1,6 +1,7 @@
 """Case files, and the arrays made from them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,3 +100,8 @@ def test_npy_is_mapped_and_transposed(tmp_path, order, axes):
 def test_unsuitable_array_is_refused(array):
     with pytest.raises(UsageError, match="use an array"):
         array_workload("a", array, None)
+
+
+def test_the_pitfalls_are_a_valid_case_file():
+    cases = load_cases(Path(__file__).parents[1] / "benchmarks" / "pitfalls.json")
+    assert cases[0].dst_shape == (128, 131072)

@@ -124,6 +124,16 @@ def test_array_interface_in_and_out(dtype):
     assert back.__array_interface__ == source.__array_interface__
 
 
+@pytest.mark.parametrize("through", [np.asarray, rs.asbuffer, memoryview, only_interface])
+def test_foreign_byte_order_is_kept_or_refused(through):
+    source = through(np.array([2, 1], np.dtype("i4").newbyteorder())[::-1])
+    assert np.asarray(rs.contiguous(source)).tolist() == [1, 2]
+    with pytest.raises(ValueError, match="never converts"):
+        rs.copy(np.zeros(2, "i4"), source)
+    with pytest.raises(BufferError, match="byte order"):
+        np.from_dlpack(rs.asbuffer(source), copy=True)
+
+
 def test_array_interface_keeps_its_owner():
     source = np.arange(3)
     owner, buffer = weakref.ref(source), rs.asbuffer(only_interface(source))

@@ -115,7 +115,7 @@ def _read_dtype(interface: dict[str, Any]) -> np.dtype[Any]:
     if not isinstance(typestr := interface["typestr"], str | bytes):
         # NumPy would make float64 of None.
         raise ValueError(f"its typestr is a {type(typestr).__name__}, not a string such as '<f4'")
-    dtype: np.dtype[Any] = np.dtype(typestr)
+    dtype: np.dtype[Any] = np.dtype(interface["typestr"])
     descr = interface.get("descr")
     if dtype.kind == "V" and descr and any(field[0] for field in descr):
         # Unlike numpy.dtype, this leaves padding unnamed, and so unwritten.
