@@ -69,7 +69,7 @@ build-address: .venv/.restride
 
 sanitize-address: build-address
 	$(ADDRESS_PYTHON) $(SANITIZED_PYTEST) tests/sanitizer_canaries.py -k "not thread"
-	$(ADDRESS_PYTHON) $(SANITIZED_PYTEST) --rounds 0.25 $(ADDRESS_TESTS)
+	$(ADDRESS_PYTHON) $(SANITIZED_PYTEST) $(ADDRESS_TESTS)
 
 sanitize-thread: .venv/.restride
 	$(call build_sanitized,thread,-fsanitize=thread,_host_program)
