@@ -125,6 +125,25 @@ stop.set()
 """)
 
 
+def test_a_fork_during_another_threads_first_copy():
+    run("""
+import signal, threading
+class SlowDisk:
+    def find_spec(name, path, target):
+        if name == "restride._plan.axes":
+            loading.set()
+            time.sleep(0.2)
+loading = threading.Event()
+sys.meta_path.insert(0, SlowDisk)
+threading.Thread(target=rs.contiguous, args=[x.T]).start()
+assert loading.wait(60)
+if (child := os.fork()) == 0:
+    signal.alarm(30)
+    os._exit(0 if np.array_equal(rs.contiguous(x.T), x.T) else 1)
+assert os.waitpid(child, 0)[1] == 0
+""")
+
+
 def test_a_copy_releases_the_gil():
     dst, src = np.zeros((3000, 3000), "f4"), np.ones((3000, 3000), "f4").T
     go, ran = threading.Lock(), []

@@ -1,6 +1,8 @@
 """The public controls over what restride keeps for the whole process."""
 
+import importlib
 import operator
+import os
 
 from restride import _dispatch, _staging
 
@@ -31,3 +33,13 @@ def release_staging() -> None:
     This waits for any transfer that is still queued. The next transfer allocates afresh.
     """
     _staging.release()
+
+
+def _load_host_planner() -> None:
+    for name in ("_host", "_overlap", "_plan.explanation"):
+        importlib.import_module(f"restride.{name}")
+
+
+# These load on first use. Were another thread importing one, a forked child would wait for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_load_host_planner)

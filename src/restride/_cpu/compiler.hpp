@@ -1,4 +1,4 @@
-// Compiler extensions.
+// Compiler extensions. Only GCC and Clang build the x86 kernels, and so ask what the CPU supports.
 #pragma once
 
 #if defined(__GNUC__) || defined(__clang__)
@@ -6,6 +6,7 @@
 #define RESTRIDE_NOINLINE __attribute__((noinline))
 #define RESTRIDE_UNROLL _Pragma("GCC unroll 32")
 #define RESTRIDE_PREFETCH(address) __builtin_prefetch(address)
+#define RESTRIDE_CPU_SUPPORTS(feature) __builtin_cpu_supports(feature)
 #elif defined(_MSC_VER)
 #define RESTRIDE_INLINE __forceinline
 #define RESTRIDE_NOINLINE __declspec(noinline)

@@ -6,6 +6,7 @@
 #include <memory>
 #include <new>
 
+#include "compiler.hpp"
 #include "pool.hpp"
 
 namespace restride {
@@ -42,9 +43,9 @@ std::vector<const Walker*> supported_walkers() {
   std::vector<const Walker*> walkers{&portable::kWalker};
 #ifdef RESTRIDE_X86_64
   walkers.push_back(&sse2::kWalker);
-  if (__builtin_cpu_supports("avx2")) walkers.push_back(&avx2::kWalker);
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512vbmi")) {
+  if (RESTRIDE_CPU_SUPPORTS("avx2")) walkers.push_back(&avx2::kWalker);
+  if (RESTRIDE_CPU_SUPPORTS("avx512bw") && RESTRIDE_CPU_SUPPORTS("avx512vl") &&
+      RESTRIDE_CPU_SUPPORTS("avx512vbmi")) {
     walkers.push_back(&avx512::kWalker);
   }
 #endif
