@@ -1,5 +1,6 @@
 """What a call must not do. `restride bench --suite calls` times the calls."""
 
+import logging
 import subprocess
 import sys
 
@@ -45,6 +46,20 @@ def test_a_small_shape_that_keeps_coming_is_planned_once():
         for _ in range(1000):
             rs.copy(dst, src)
     assert calls.count("plan_host") == 1
+
+
+def test_a_logger_that_is_not_listening_costs_no_plan(caplog):
+    dst, logger = rs.asbuffer(np.zeros((8, 8))), logging.getLogger("copies")
+    src = rs.asbuffer(np.ones((8, 8))).T
+    with pytest.raises(TypeError, match="logger must be"):
+        dst.copy_(src, logger="copies")
+    assert not dst.as_numpy().any()
+    with caplog.at_level(logging.INFO, "copies"), python_calls() as calls:
+        dst.copy_(src, logger=logger)
+    assert calls == []
+    with caplog.at_level(logging.DEBUG, "copies"):
+        dst.copy_(src, logger=logger)
+    assert caplog.messages == [str(rs.explain(dst, src))]
 
 
 def test_importing_loads_no_planner_and_no_other_package():

@@ -541,7 +541,8 @@ def test_writes_by_two_threads_on_two_streams_are_both_awaited(gpu):
     def meanwhile(*_):
         dst[0].copy_(src[0].T, stream=streams[0])
 
-    dst[1].copy_(src[1].T, stream=streams[1], logger=SimpleNamespace(debug=meanwhile))
+    logger = SimpleNamespace(debug=meanwhile, isEnabledFor=bool)
+    dst[1].copy_(src[1].T, stream=streams[1], logger=logger)
     assert np.array_equal(dst.to("cpu", stream=streams[2]).as_numpy(), data.transpose(0, 2, 1))
 
 

@@ -6,6 +6,9 @@ cdef enum:
 
 cdef int read_device(object device_id) except -2
 
+# Whether a logger wants restride's messages, which can cost more than the copy.
+cdef bint is_listening(object logger) except -1
+
 # Returns the owner of the new memory.
 cdef object allocate(
     uintptr_t* address, int64_t size, int device, object stream, object resource, object logger

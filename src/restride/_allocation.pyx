@@ -11,6 +11,9 @@ from restride._view cimport HOST
 
 import numpy
 
+cdef enum:
+    DEBUG_LEVEL = 10  # logging.DEBUG, without the import
+
 cdef object ndarray = numpy.ndarray
 cdef object BYTE = numpy.dtype(numpy.uint8)
 
@@ -40,11 +43,17 @@ cdef int checked_ordinal(object ordinal) except -2:
     return ordinal
 
 
+cdef bint is_listening(object logger) except -1:
+    if not hasattr(logger, "isEnabledFor"):
+        raise TypeError(f"logger must be a logging.Logger or None, got {shown(logger)}")
+    return logger.isEnabledFor(DEBUG_LEVEL)
+
+
 cdef object allocate(
     uintptr_t* address, int64_t size, int device, object stream, object resource, object logger
 ):
     size = max(size, 1)  # allocators differ in what they make of 0
-    if logger is not None:
+    if logger is not None and is_listening(logger):
         place = "cpu" if device == HOST else f"cuda:{device}"
         logger.debug("Allocating %d bytes on %s", size, place)
     if device != HOST or resource is not None:

@@ -17,7 +17,7 @@ from restride._layout cimport freeze, geometry_of, leading_extent, read_shape
 from restride._memory cimport (
     check_within, exports_readonly, make_ndarray, memory_range, read_ndarray, read_pointer,
 )
-from restride._ordering cimport mark_stream
+from restride._ordering cimport mark_again
 from restride._view cimport HOST, working_device
 
 import numpy
@@ -90,7 +90,7 @@ cdef class NDBuffer:
             previous = NDBuffer.last_write(base)
             if previous is not None and previous is not awaited:
                 previous.precede(device, stream)
-            if replace_mark(base, previous, mark_stream(device, stream, False)):
+            if replace_mark(base, previous, mark_again(previous, device, stream)):
                 return 0
 
     # Constructors

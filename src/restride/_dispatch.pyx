@@ -14,7 +14,7 @@ from restride._general_kernel cimport (
 from restride._host_program cimport MAX_BYTES_WITH_GIL, HostProgram, Loop, Walker, find_walker
 from restride._launch cimport Launch
 from restride._simplify cimport count_bytes, count_items
-from restride._view cimport HOST
+from restride._view cimport HOST, MAX_RANK
 
 cdef enum:
     MAX_CACHED_PLANS = 256
@@ -165,7 +165,7 @@ cdef int dispatch_device(Copy* copy, Queue queue, list steps) except -1:
         and longest_span(copy) <= <int64_t>tuning.narrow_index
     ):
         unit = fill_arguments(&arguments, copy)
-        family = unit, arguments.rank, shape.device
+        family = (shape.device * (DEVICE_PIECE_BYTES + 1) + unit) * MAX_RANK + arguments.rank
         launch = cache.general_kernels.get(family)
         if launch is not None:
             blocks = (arguments.units - 1) // launch.units_per_block + 1

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uintptr_t
 
-from restride._allocation cimport allocate
+from restride._allocation cimport allocate, is_listening
 from restride._dispatch cimport device_name, dispatch, to_problem
 from restride._launch cimport Queue
 from restride._simplify cimport (
@@ -24,6 +24,8 @@ cdef int copy_views(
     object blocking, object host_resource, object device_resource, object logger, int* writer
 ) except -1:
     cdef Copy copy
+    if logger is not None and not is_listening(logger):
+        logger = None
     ranges = partial_ranges(dtype, dst_owner)
     cdef bint has_work = prepare(dst, src, &copy), on_host = dst.device == src.device == HOST
     if host_resource is not None or device_resource is not None:
@@ -66,7 +68,7 @@ cdef int check_resources(host_resource, device_resource, int device) except -1:
 
 
 cdef Queue open_queue(const View* dst, const View* src, stream, bint blocking):
-    cdef Queue queue = Queue(working_device(dst, src), stream)
+    cdef Queue queue = Queue.__new__(Queue, working_device(dst, src), stream)
     if (blocking or dst.device != src.device) and queue.is_capturing():
         raise ValueError(
             "the stream is being captured, and a graph can hold only copies within one GPU that "

@@ -34,11 +34,14 @@ cpdef uintptr_t stream_handle(stream) except? 0:
         handle = getattr(stream, "ptr", stream)  # CuPy before 14
     else:
         handle = stream
-    if not isinstance(handle, int) or isinstance(handle, bool) or not 0 <= handle < 2**64:
-        raise TypeError(
-            f"stream must be an object with __cuda_stream__ or a stream's handle, not {stream!r}"
-        )
-    return handle
+    if isinstance(handle, int) and not isinstance(handle, bool):
+        try:
+            return <uintptr_t>handle
+        except OverflowError:
+            pass
+    raise TypeError(
+        f"stream must be an object with __cuda_stream__ or a stream's handle, not {stream!r}"
+    )
 
 
 cdef int device_of(uintptr_t stream, int expected, void* expected_context) except -1:
@@ -68,6 +71,7 @@ cdef class Launch:
 
 
 @cython.final
+@cython.freelist(4)
 @cython.auto_pickle(False)
 cdef class Queue:
     """A stream of a device."""

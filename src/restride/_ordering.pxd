@@ -20,5 +20,8 @@ cdef class Mark:
 # The work queued so far on a stream. `lasting` vouches that even a bare handle will stay valid.
 cdef Mark mark_stream(int device, object stream, bint lasting)
 
+# The same as mark_stream, but cheaper if `previous`, which may be None, is on that stream.
+cdef Mark mark_again(Mark previous, int device, object stream)
+
 # As the exchange protocols spell it, with 1 and never 0 for the legacy default stream.
 cdef uintptr_t protocol_handle(object stream) except 0

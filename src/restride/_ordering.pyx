@@ -73,6 +73,17 @@ cdef Mark mark_stream(int device, object stream, bint lasting):
     return mark
 
 
+cdef Mark mark_again(Mark previous, int device, object stream):
+    if (
+        previous is None or previous.stream is not stream or previous.device != device
+        or previous.event is not None or isinstance(stream, int)
+    ):
+        return mark_stream(device, stream, False)
+    cdef Mark mark = Mark.__new__(Mark)
+    mark.stream, mark.handle, mark.device = stream, previous.handle, device
+    return mark
+
+
 cdef bint drain_if_closed(Mark mark) except -1:
     """Whether the stream was closed under us. If so, waits for all that it may have left."""
     try:
