@@ -43,6 +43,19 @@ def test_a_transpose_of_more_than_2_to_the_32_elements():
         assert np.array_equal(dst[rows], src[rows])
 
 
+@pytest.mark.gpu
+def test_transfers_of_more_than_2_to_the_32_bytes():
+    src, back = repeating_bytes(SIZE, LANDMARKS), repeating_bytes(SIZE, LANDMARKS)
+    for start in LANDMARKS:
+        src[start : start + WINDOW] = random_bytes(start, WINDOW)
+    flipped = rs.NDBuffer.empty(SIZE, "u1", 0, stream=0)[::-1]
+    rs.copy(flipped, src, stream=0)
+    rs.copy(back, flipped, stream=0)
+    for start in LANDMARKS:
+        assert flipped[start].item(stream=0) == src[start]
+        assert np.array_equal(back[start : start + WINDOW], random_bytes(start, WINDOW))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 def test_what_cannot_fit_is_refused_at_once_under_a_memory_cap():
     script = """
