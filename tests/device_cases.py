@@ -22,6 +22,7 @@ ALL_FEATURES = {
 
 def small_scale_tuning(rng, *, boxed):
     tuning = DeviceTuning(box_copy_bytes=0 if boxed else 1 << 60)
+    tuning = tuning._replace(grain_bytes=int(rng.choice([16,32])), halo=int(rng.integers(3)))
     if rng.random() < 0.25:
         tuning = tuning._replace(narrow_index=0)
     if rng.random() < 0.5:

@@ -52,7 +52,11 @@ def box_extents(problem: Problem, goal: BoxGoal) -> list[int]:
 
 
 def choose_box(problem: Problem, goal: BoxGoal) -> Box:
-    pairs = list(zip(problem.axes, box_extents(problem, goal), strict=True))
+    return make_box(problem, box_extents(problem, goal), goal.max_gap)
+
+
+def make_box(problem: Problem, extents: Sequence[int], max_gap: int) -> Box:
+    pairs = list(zip(problem.axes, extents, strict=True))
     axes = tuple(Axis(n, axis.src_stride, axis.dst_stride) for axis, n in pairs if n > 1)
     grid = tuple(
         Loop(axis.extent, n, axis.src_stride, axis.dst_stride)
@@ -60,7 +64,7 @@ def choose_box(problem: Problem, goal: BoxGoal) -> Box:
         if n < axis.extent
     )
     run_rank, run_bytes = leading_run(axes, problem.itemsize)
-    row_axes = axes_between_rows(axes, problem.itemsize, goal.max_gap)
+    row_axes = axes_between_rows(axes, problem.itemsize, max_gap)
     low, high = src_bounds((x for a, x in enumerate(axes) if a not in row_axes), problem.itemsize)
     return Box(axes, grid, run_rank, run_bytes, row_axes, low, high - low)
 

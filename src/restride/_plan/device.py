@@ -15,7 +15,7 @@ from restride._plan.axes import (
     src_bounds,
 )
 from restride._plan.banks import BANK_ROW_BYTES, PIECE_BYTES, SharedAxes, choose_swizzle
-from restride._plan.box import Box, BoxGoal, choose_box
+from restride._plan.box import Box, BoxGoal, choose_box, make_box
 
 # What every architecture gives a block without being asked.
 MAX_SHARED_BYTES = 48 << 10
@@ -31,6 +31,10 @@ class DeviceTuning(NamedTuple):
     box_run_bytes: int = 2 * PIECE_BYTES
     narrow_index: int = MAX_NARROW_INDEX
     pieces_per_thread: int = 4
+    grain_bytes: int = 16
+    halo: int = 0
+    order: int = 0
+    max_threads: int = 512
     general_threads: int = 256
     general_units_per_thread: int = 4
     goal: BoxGoal = BoxGoal(
@@ -61,7 +65,12 @@ class BoxForm(NamedTuple):
     """Along a run of the destination."""
     runs: SharedAxes
     """From run to run."""
+    grain_bytes: int
+    """Runs are stored in aligned grains of whole pieces, and unit by unit at their edges."""
     runs_aligned: bool
+    """Every run of every box starts a grain."""
+    has_halo: bool
+    """Boxes overlap along the run, so that only the first and last have edges."""
     pieces_alike: bool
     """The units of every piece lie the same way in shared memory, counted from its first."""
     swizzle_shift: int
@@ -161,6 +170,28 @@ def _plan_box(
     goal = tuning.goal
     while True:
         box = choose_box(units, goal)
+        grain = tuning.grain_bytes
+        if box.run_bytes < 2 * grain:
+            grain = PIECE_BYTES
+        moves = [(loop, n) for loop in box.grid for n in (loop.step, loop.extent - loop.step)]
+        runs_aligned = grain == gcd(grain,
+            dst_misalignment, *(axis.dst_stride for axis in box.axes[box.run_rank :]), *(n * loop.dst_stride for loop, n in moves)
+        )
+        has_halo = False
+        if tuning.halo and not runs_aligned and box.grid and box.run_rank and box.grid[0].dst_stride == box.axes[box.run_rank - 1].dst_stride:
+            loop = box.grid[0]
+            halo = ceil_div(grain - units.itemsize, loop.dst_stride)
+            n = loop.step + (halo if tuning.halo == 1 else 0)
+            if n < loop.extent and 4 * halo <= n:
+                extents = [x.extent for x in units.axes]
+                by = {x.dst_stride: x.extent for x in box.axes} | {loop.dst_stride: n}
+                box = make_box(units, [by.get(x.dst_stride, 1) for x in units.axes], goal.max_gap)
+                step = n - halo
+                if tuning.halo == 2 and step * loop.dst_stride > 4 * grain:
+                    g = grain // gcd(grain, loop.dst_stride)
+                    if step % g <= step // 16: step -= step % g
+                box = box._replace(grid=(loop._replace(extent=loop.extent - n + step, step=step), *box.grid[1:]))
+                has_halo = True
         # With gaps in the destination, or a row for each unit, there are no pieces to speak of.
         if box.run_bytes < tuning.box_run_bytes or (
             box.row_axes and box.row_bytes == units.itemsize
@@ -174,9 +205,6 @@ def _plan_box(
             *row_strides,
             *(n * loop.src_stride for loop, n in moves),
         )
-        runs_aligned = _all_aligned(
-            dst_misalignment, *run_strides, *(n * loop.dst_stride for loop, n in moves)
-        )
         pitches, shared_bytes = _lay_out_rows(box, rows_aligned)
         if shared_bytes <= MAX_SHARED_BYTES:
             break
@@ -188,7 +216,7 @@ def _plan_box(
     head_step = 0 if runs_aligned or not runs else -run_strides[0] % PIECE_BYTES
     form = BoxForm(
         unit_bytes=units.itemsize,
-        threads=min(512, max(64, 1 << (pieces // tuning.pieces_per_thread - 1).bit_length())),
+        threads=min(tuning.max_threads, max(64, 1 << (pieces // tuning.pieces_per_thread - 1).bit_length())),
         shared_bytes=shared_bytes,
         rows=tuple(axes[a] for a in box.row_axes),
         row_offset=box.row_offset,
@@ -196,12 +224,20 @@ def _plan_box(
         rows_aligned=rows_aligned,
         run=run,
         runs=runs,
+        grain_bytes=grain,
         runs_aligned=runs_aligned,
+        has_halo=has_halo,
         pieces_alike=len(run) == 1
         or (runs_aligned and _divides(PIECE_BYTES // units.itemsize, run)),
         swizzle_shift=choose_swizzle(run, runs, units.itemsize, -box.row_offset, head_step),
     )
     grid = box.grid or (Loop(1, 1, 0, 0),)
+    if tuning.order == 1:
+        grid = (grid[0], *sorted(grid[1:], key=lambda l: abs(l.src_stride)))
+    if tuning.order == 2 and not has_halo:
+        grid = tuple(sorted(grid, key=lambda l: abs(l.src_stride)))
+    if tuning.order == 3:
+        grid = (grid[0], *sorted(grid[1:], key=lambda l: min(abs(l.src_stride), l.dst_stride) * l.step))
     return BoxPlan(
         form, bits, grid, src_bounds(units.axes, units.itemsize), row_strides, run_strides
     )
@@ -219,8 +255,8 @@ def _lay_out_rows(box: Box, rows_aligned: bool) -> tuple[list[int], int]:
     for a in box.row_axes:
         pitches[a] = size + (box.axes[a].src_stride - size) % PIECE_BYTES
         size += (box.axes[a].extent - 1) * pitches[a]
-    # Room for the first row's lead, and for a gather that reads one word past the last row.
-    return pitches, round_up(size + PIECE_BYTES, BANK_ROW_BYTES)
+    # Room for the first row's lead, and for a gather that reads a piece past the last row.
+    return pitches, round_up(size + 2 * PIECE_BYTES, BANK_ROW_BYTES)
 
 
 def _divides(piece_units: int, run: Iterable[tuple[int, int]]) -> bool:

@@ -4,8 +4,11 @@
 //
 // A row's pitch in shared memory equals its source stride modulo 16, so pieces stay aligned on
 // both sides and a unit's shared address is linear in its indices. The box is compiled in; the
-// arrays' extents and strides are arguments. Unaligned runs cost extra, as the units before their
-// first whole piece and after their last are stored one by one.
+// arrays' extents and strides are arguments.
+//
+// The units before a run's first whole grain and after its last are its edges, and are stored one
+// by one. With a halo, boxes overlap along the run by almost a grain, so that every grain lies
+// whole in some box and only the first and last box have edges.
 #pragma once
 
 #include "grid.cuh"
@@ -32,7 +35,6 @@ template <int Extent, int Pitch, class... Rest>
 struct Axes<Axis<Extent, Pitch>, Rest...> {
   using Slower = Axes<Rest...>;
   static constexpr int kRank = 1 + Slower::kRank, kCount = Extent * Slower::kCount;
-  static constexpr int kExtent = Extent, kPitch = Pitch;
 
   static RESTRIDE_DEVICE uint32 index(uint32 number) {
     return kRank == 1 ? number : number % Extent;
@@ -46,6 +48,25 @@ struct Axes<Axis<Extent, Pitch>, Rest...> {
   }
 };
 
+// The fewest leading axes of a run that hold `Units` units, or all of them. The last has no end
+// here, so offsets repeat every kPeriod units, kPitch further on. In truth it ends after kCount.
+template <int Units, class Run, class... Taken>
+struct Leading;
+
+template <int Units, int Extent, int Pitch, class... Rest, class... Taken>
+struct Leading<Units, Axes<Axis<Extent, Pitch>, Rest...>, Taken...> {
+  struct Found : Axes<Taken..., Axis<Extent, Pitch>> {
+    static constexpr int kPeriod = Axes<Taken...>::kCount, kPitch = Pitch;
+  };
+  static RESTRIDE_DEVICE auto find() {
+    if constexpr (Found::kCount >= Units || sizeof...(Rest) == 0) {
+      return Found{};
+    } else {
+      return Leading<Units, Axes<Rest...>, Taken..., Axis<Extent, Pitch>>::find();
+    }
+  }
+};
+
 // restride._plan.device.BoxForm explains the members of Form.
 template <class Index, int Capacity, class Form>
 struct BoxKernel {
@@ -54,7 +75,7 @@ struct BoxKernel {
   using Runs = typename Form::Runs;
   static constexpr int kThreads = Form::kThreads, kSharedBytes = Form::kSharedBytes;
   static constexpr int kUnitBytes = Form::kUnitBytes, kPieceUnits = kPieceBytes / kUnitBytes;
-  static constexpr int kRunBytes = Run::kCount * kUnitBytes;
+  static constexpr int kGrainBytes = Form::kGrainBytes, kGrainUnits = kGrainBytes / kUnitBytes;
 
   struct Arguments {
     Index src_low, src_high;  // the source's span, from its first item
@@ -67,6 +88,7 @@ struct BoxKernel {
     Index first_row;  // from the source's first item
     int lead;         // the bytes from a piece boundary to the first row
     char* dst;
+    bool has_head, has_tail;
   };
 
   static RESTRIDE_DEVICE Block locate(uint32 block, char* dst, const char* src,
@@ -75,7 +97,11 @@ struct BoxKernel {
     Offsets<Index> at[1];
     arguments.grid.template locate<true>(number, at);
     const Index first_row = at[0].src + Form::kRowOffset;
-    return {first_row, lead_of(src + first_row), dst + at[0].dst};
+    // A halo lies along the first loop.
+    const Loop<Index>& loop = arguments.grid.loops[0];
+    const uint32 visit = block - loop.divide(block) * uint32(loop.visits);
+    return {first_row, lead_of(src + first_row), dst + at[0].dst, !Form::kHasHalo || visit == 0,
+            !Form::kHasHalo || visit + 1 == uint32(loop.visits)};
   }
 
   template <class Memory>
@@ -103,27 +129,32 @@ struct BoxKernel {
   template <class Memory>
   static RESTRIDE_DEVICE void store(const Block& block, uint32 thread, const char* shared,
                                     const Arguments& arguments) {
-    constexpr int kRunPieces = kRunBytes / kPieceBytes;
+    constexpr int kRunPieces = Run::kCount / kGrainUnits * (kGrainBytes / kPieceBytes);
     const int origin = block.lead - Form::kRowOffset;
 
-    for_each_slot<Runs::kCount * kRunPieces>(thread, [&](uint32 slot) {
-      const uint32 run = slot / kRunPieces, piece = slot % kRunPieces;
-      char* const to = block.dst + Runs::global_offset(run, arguments.run_strides);
-      const uint32 unit = head_units(to) + piece * kPieceUnits;
-      if (!Form::kRunsAligned && unit + kPieceUnits > Run::kCount) return;
-      Memory::store(to + unit * kUnitBytes,
-                    gather(shared, origin + Runs::shared_offset(run), unit));
-    });
+    if constexpr (kRunPieces > 0) {
+      for_each_slot<Runs::kCount * kRunPieces>(thread, [&](uint32 slot) {
+        const uint32 run = slot / kRunPieces, piece = slot % kRunPieces;
+        char* const to = block.dst + Runs::global_offset(run, arguments.run_strides);
+        const uint32 head = head_units(to), unit = head + piece * kPieceUnits;
+        const uint32 grain_end = head + (piece * kPieceUnits / kGrainUnits + 1) * kGrainUnits;
+        if (!Form::kRunsAligned && grain_end > Run::kCount) return;
+        Memory::store(to + unit * kUnitBytes,
+                      gather(shared, origin + Runs::shared_offset(run), unit));
+      });
+    }
 
-    constexpr int kEdgeUnits = Run::kCount % kPieceUnits + (Form::kRunsAligned ? 0 : kPieceUnits);
+    constexpr int kEdgeUnits =
+        Run::kCount % kGrainUnits + (Form::kRunsAligned || kRunPieces == 0 ? 0 : kGrainUnits);
     if constexpr (kEdgeUnits > 0) {
+      if (!block.has_head && !block.has_tail) return;
       for_each_slot<Runs::kCount * kEdgeUnits>(thread, [&](uint32 slot) {
         const uint32 run = slot / kEdgeUnits, edge = slot % kEdgeUnits;
         char* const to = block.dst + Runs::global_offset(run, arguments.run_strides);
-        const uint32 head = head_units(to);
+        const uint32 head = kRunPieces == 0 ? 0 : head_units(to);
         const uint32 unit =
-            edge + (edge < head ? 0 : (Run::kCount - head) / kPieceUnits * kPieceUnits);
-        if (unit >= Run::kCount) return;
+            edge + (edge < head ? 0 : (Run::kCount - head) / kGrainUnits * kGrainUnits);
+        if (unit >= Run::kCount || !(edge < head ? block.has_head : block.has_tail)) return;
         const int from = origin + Runs::shared_offset(run) + Run::shared_offset(unit);
         Memory::store(to + unit * kUnitBytes, read<kUnitBytes>(shared, from));
       });
@@ -156,10 +187,10 @@ struct BoxKernel {
     return Form::kRowsAligned ? 0 : int(reinterpret_cast<uint64>(row) % kPieceBytes);
   }
 
-  // The units of a run before its first whole piece.
+  // The units of a run before its first whole grain.
   static RESTRIDE_DEVICE uint32 head_units(const char* run) {
     return Form::kRunsAligned ? 0
-                              : uint32(-reinterpret_cast<uint64>(run)) % kPieceBytes / kUnitBytes;
+                              : uint32(-reinterpret_cast<uint64>(run)) % kGrainBytes / kUnitBytes;
   }
 
   // Permutes the pieces of each 128 bytes, which spreads a warp's gather over the banks.
@@ -190,15 +221,26 @@ struct BoxKernel {
 
   // The piece that starts at unit `first` of the run whose shared address is `run`.
   static RESTRIDE_DEVICE Unit<kPieceBytes> gather(const char* shared, int run, uint32 first) {
-    const int start = run + Run::shared_offset(first);
-    if constexpr (kUnitBytes < 4 && Run::kPitch == kUnitBytes && Run::kExtent >= 8 * kPieceUnits) {
-      if (Run::index(first) + kPieceUnits <= Run::kExtent) return read_unaligned(shared, start);
+    using Near = decltype(Leading<kPieceUnits, Run>::find());
+    // A piece crosses the end of the near axes at most once, after `before` units.
+    constexpr bool kCrosses = !Form::kPiecesAlike && Near::kRank < Run::kRank;
+    const uint32 phase = Form::kPiecesAlike ? 0 : first % Near::kPeriod;
+    const uint32 before = kCrosses ? Near::kCount - first % Near::kCount : kPieceUnits;
+    const int start = run + Run::shared_offset(first - phase);
+    const int jump = kCrosses ? run + Run::shared_offset(first + before) - start -
+                                    int((phase + before) / Near::kPeriod) * Near::kPitch
+                              : 0;
+
+    if constexpr (kUnitBytes < 4 && Near::kRank == 1 && Near::kPitch == kUnitBytes) {
+      const Unit<kPieceBytes> piece = read_unaligned(shared, start);
+      if (before >= kPieceUnits) return piece;
+      return splice(piece, read_unaligned(shared, start + jump), before * kUnitBytes);
     }
     Unit<kPieceBytes> piece{};
     RESTRIDE_UNROLL
     for (int i = 0; i < kPieceUnits; ++i) {
-      const int from =
-          Form::kPiecesAlike ? start + Run::shared_offset(i) : run + Run::shared_offset(first + i);
+      const int from = start + Near::shared_offset(phase + i % Near::kPeriod) +
+                       i / Near::kPeriod * Near::kPitch + (uint32(i) < before ? 0 : jump);
       const Unit<kUnitBytes> unit = read<kUnitBytes>(shared, from);
       if constexpr (kUnitBytes < 4) {
         piece.words[i * kUnitBytes / 4] += uint32(unit.words[0]) << i * kUnitBytes % 4 * 8;
@@ -211,13 +253,30 @@ struct BoxKernel {
     return piece;
   }
 
-  // Sixteen consecutive bytes, from the five words that they lie in.
-  static RESTRIDE_DEVICE Unit<kPieceBytes> read_unaligned(const char* shared, int address) {
-    Unit<kPieceBytes> piece;
-    uint32 low = read<4>(shared, address & ~3).words[0];
+  // The first `bytes` bytes of one piece, and the rest of another.
+  static RESTRIDE_DEVICE Unit<kPieceBytes> splice(Unit<kPieceBytes> first, Unit<kPieceBytes> rest,
+                                                  int bytes) {
     RESTRIDE_UNROLL
     for (int w = 0; w < 4; ++w) {
-      const uint32 high = read<4>(shared, (address & ~3) + 4 * (w + 1)).words[0];
+      const int kept = bytes - 4 * w;
+      const uint32 mask = kept <= 0 ? 0 : kept >= 4 ? ~0u : (1u << 8 * kept) - 1;
+      first.words[w] = (first.words[w] & mask) | (rest.words[w] & ~mask);
+    }
+    return first;
+  }
+
+  // Sixteen consecutive bytes, from the five words that they lie in. Those before the start of
+  // shared memory are arbitrary.
+  static RESTRIDE_DEVICE Unit<kPieceBytes> read_unaligned(const char* shared, int address) {
+    const auto word = [&](int w) {
+      const int at = (address & ~3) + 4 * w;
+      return read<4>(shared, at < 0 ? 0 : at).words[0];
+    };
+    Unit<kPieceBytes> piece;
+    uint32 low = word(0);
+    RESTRIDE_UNROLL
+    for (int w = 0; w < 4; ++w) {
+      const uint32 high = word(w + 1);
       piece.words[w] = uint32((uint64(high) << 32 | low) >> (address & 3) * 8);
       low = high;
     }
