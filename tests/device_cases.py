@@ -6,6 +6,7 @@ from restride._plan.device import DeviceTuning
 
 ITEMSIZES = [1, 1, 1, 2, 2, 3, 4, 4, 4, 8, 8, 16, 6, 12, 32, 129, 258]
 
+FLAGS = ("rows_aligned", "runs_aligned", "has_halo", "pieces_alike")
 ALL_FEATURES = {
     *(
         f"{kernel} of {size}-byte units"
@@ -13,8 +14,9 @@ ALL_FEATURES = {
         for size in (1, 2, 4, 8, 16)
     ),
     *(f"{kernel} with {bits}-bit offsets" for kernel in ("box", "general") for bits in (32, 64)),
-    *(f"{flag}={on}" for flag in ("rows_aligned", "runs_aligned", "pieces_alike") for on in (0, 1)),
+    *(f"{flag}={on}" for flag in FLAGS for on in (0, 1)),
     "swizzled",
+    "scattered",
     "many loops",
     "64-bit count",
 }
@@ -22,11 +24,12 @@ ALL_FEATURES = {
 
 def small_scale_tuning(rng, *, boxed):
     tuning = DeviceTuning(box_copy_bytes=0 if boxed else 1 << 60)
-    tuning = tuning._replace(grain_bytes=int(rng.choice([16,32])), halo=int(rng.integers(3)))
     if rng.random() < 0.25:
         tuning = tuning._replace(narrow_index=0)
     if rng.random() < 0.5:
         sides = {side: int(rng.choice([32, 64, 256])) for side in ("row_bytes", "run_bytes")}
+        # The search for a cheaper box would end at a large one.
+        tuning = tuning._replace(costs=tuning.costs._replace(good_enough=1e9))
         tuning = tuning._replace(goal=tuning.goal._replace(min_bytes=512, **sides))
     return tuning
 
@@ -47,8 +50,10 @@ def features(plan):
         return found | ({"64-bit count"} if plan.count_bits == 64 else set())
     form = plan.form
     found.add(f"box of {form.unit_bytes}-byte units")
-    for flag in ("rows_aligned", "runs_aligned", "pieces_alike"):
+    for flag in FLAGS:
         found.add(f"{flag}={int(getattr(form, flag))}")
+    if not form.run:
+        found.add("scattered")
     if form.swizzle_shift:
         found.add("swizzled")
     return found

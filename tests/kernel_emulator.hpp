@@ -44,6 +44,7 @@ struct CheckedMemory {
     if (require(reinterpret_cast<uintptr_t>(to) % Bytes == 0)) std::memcpy(to, &unit, Bytes);
   }
 
+  template <bool>
   static void start_load(char* to, const char* from) {
     const auto offset = to - shared;
     if (!require(offset >= 0 && offset + 16 <= shared_bytes && offset % 16 == 0)) return;

@@ -29,7 +29,7 @@ def plan_for(dst, src, tuning):
     """None for a dense copy, which the driver does."""
     if not (problem := simplified(dst, src)).axes:
         return None
-    return plan_device(problem, *(offset % 16 for offset in first_items(dst, src)), tuning)
+    return plan_device(problem, *(offset % 32 for offset in first_items(dst, src)), tuning)
 
 
 def generate(rng, count):
@@ -119,7 +119,7 @@ def test_async_loads_start_at_sm_80(architecture, is_async):
 
 
 def test_extents_and_strides_are_arguments_not_source():
-    first, second = transpose_plan(1024, 2048), transpose_plan(4004, 3000)
+    first, second = transpose_plan(1024, 2048), transpose_plan(4008, 3000)
     assert source.program(first) == source.program(second)
     assert source.arguments(first) != source.arguments(second)
 

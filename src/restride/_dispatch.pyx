@@ -17,6 +17,7 @@ from restride._simplify cimport count_bytes, count_items
 from restride._view cimport HOST, MAX_RANK
 
 cdef enum:
+    DEVICE_SECTOR_BYTES = 32
     MAX_CACHED_PLANS = 256
     MAX_UNPLANNED_SHAPES = 1024
     # Making a plan takes as long as this many copies of `loop_items` items in plain loops.
@@ -146,7 +147,7 @@ cdef int dispatch_device(Copy* copy, Queue queue, list steps) except -1:
             return queue.copy_bytes(copy.dst, copy.src, shape.itemsize)
         return note(steps, "memcpy", shape, None)
 
-    shape.dst_misalignment = copy.dst % DEVICE_PIECE_BYTES
+    shape.dst_misalignment = copy.dst % DEVICE_SECTOR_BYTES
     shape.src_misalignment = copy.src % DEVICE_PIECE_BYTES
     if steps is not None:
         plan = plan_on_device(shape, device_tuning())

@@ -45,7 +45,7 @@ def arguments(plan: DevicePlan) -> bytes:
     if isinstance(plan, GeneralPlan):
         head = [count_visits(plan.grid)]
     else:
-        head = [*plan.src_bounds, *plan.row_strides, 0, *plan.run_strides, 0]
+        head = [*plan.src_bounds, *plan.inside, *plan.row_strides, 0, *plan.run_strides, 0]
     index = "i" if plan.index_bits == 32 else "q"
     packed = struct.pack(f"={len(head) + 1}{index}", *head, len(plan.grid))
     layout = struct.Struct(f"=5{index}2I")

@@ -11,61 +11,12 @@
 // whole in some box and only the first and last box have edges.
 #pragma once
 
-#include "grid.cuh"
+#include "axes.cuh"
 
 namespace restride {
 
 constexpr int kPieceBytes = 16;
-
-template <int Extent, int Pitch>
-struct Axis {};
-
-// Some axes of a box, fastest first, with their pitches in shared memory.
-template <class... All>
-struct Axes {
-  static constexpr int kRank = 0, kCount = 1;
-  static RESTRIDE_DEVICE int shared_offset(uint32) { return 0; }
-  template <class Index>
-  static RESTRIDE_DEVICE Index global_offset(uint32, const Index*) {
-    return 0;
-  }
-};
-
-template <int Extent, int Pitch, class... Rest>
-struct Axes<Axis<Extent, Pitch>, Rest...> {
-  using Slower = Axes<Rest...>;
-  static constexpr int kRank = 1 + Slower::kRank, kCount = Extent * Slower::kCount;
-
-  static RESTRIDE_DEVICE uint32 index(uint32 number) {
-    return kRank == 1 ? number : number % Extent;
-  }
-  static RESTRIDE_DEVICE int shared_offset(uint32 number) {
-    return int(index(number)) * Pitch + Slower::shared_offset(number / Extent);
-  }
-  template <class Index>
-  static RESTRIDE_DEVICE Index global_offset(uint32 number, const Index* strides) {
-    return Index(index(number)) * strides[0] + Slower::global_offset(number / Extent, strides + 1);
-  }
-};
-
-// The fewest leading axes of a run that hold `Units` units, or all of them. The last has no end
-// here, so offsets repeat every kPeriod units, kPitch further on. In truth it ends after kCount.
-template <int Units, class Run, class... Taken>
-struct Leading;
-
-template <int Units, int Extent, int Pitch, class... Rest, class... Taken>
-struct Leading<Units, Axes<Axis<Extent, Pitch>, Rest...>, Taken...> {
-  struct Found : Axes<Taken..., Axis<Extent, Pitch>> {
-    static constexpr int kPeriod = Axes<Taken...>::kCount, kPitch = Pitch;
-  };
-  static RESTRIDE_DEVICE auto find() {
-    if constexpr (Found::kCount >= Units || sizeof...(Rest) == 0) {
-      return Found{};
-    } else {
-      return Leading<Units, Axes<Rest...>, Taken..., Axis<Extent, Pitch>>::find();
-    }
-  }
-};
+constexpr int kFewLoops = 4;
 
 // restride._plan.device.BoxForm explains the members of Form.
 template <class Index, int Capacity, class Form>
@@ -79,6 +30,7 @@ struct BoxKernel {
 
   struct Arguments {
     Index src_low, src_high;  // the source's span, from its first item
+    Index inside_low, inside_high;
     Index row_strides[Rows::kRank + 1];
     Index run_strides[Runs::kRank + 1];
     Grid<Index, Capacity> grid;
@@ -88,7 +40,7 @@ struct BoxKernel {
     Index first_row;  // from the source's first item
     int lead;         // the bytes from a piece boundary to the first row
     char* dst;
-    bool has_head, has_tail;
+    bool is_inside, has_head, has_tail;
   };
 
   static RESTRIDE_DEVICE Block locate(uint32 block, char* dst, const char* src,
@@ -100,7 +52,11 @@ struct BoxKernel {
     // A halo lies along the first loop.
     const Loop<Index>& loop = arguments.grid.loops[0];
     const uint32 visit = block - loop.divide(block) * uint32(loop.visits);
-    return {first_row, lead_of(src + first_row), dst + at[0].dst, !Form::kHasHalo || visit == 0,
+    return {first_row,
+            lead_of(src + first_row),
+            dst + at[0].dst,
+            at[0].src >= arguments.inside_low && at[0].src <= arguments.inside_high,
+            !Form::kHasHalo || visit == 0,
             !Form::kHasHalo || visit + 1 == uint32(loop.visits)};
   }
 
@@ -110,19 +66,26 @@ struct BoxKernel {
     constexpr int kLongestLead = Form::kRowsAligned ? 0 : kPieceBytes - kUnitBytes;
     constexpr int kRowPieces = (kLongestLead + Form::kRowBytes + kPieceBytes - 1) / kPieceBytes;
     constexpr bool kWholePieces = Form::kRowsAligned && Form::kRowBytes % kPieceBytes == 0;
-    for_each_slot<Rows::kCount * kRowPieces>(thread, [&](uint32 slot) {
-      const uint32 row = slot / kRowPieces;
+    const auto load_piece = [&](uint32 slot, bool is_inside) {
+      const uint32 row = quotient<kRowPieces>(slot);
       const Index row_start = block.first_row + Rows::global_offset(row, arguments.row_strides);
-      const int in_row = int(slot % kRowPieces) * kPieceBytes - lead_of(src + row_start);
+      const int in_row = int(slot - row * kRowPieces) * kPieceBytes - lead_of(src + row_start);
       if (!kWholePieces && in_row >= Form::kRowBytes) return;
       const Index from = row_start + in_row;
       char* const to = shared + swizzle(block.lead + Rows::shared_offset(row) + in_row);
-      if (kWholePieces || (from >= arguments.src_low && from + kPieceBytes <= arguments.src_high)) {
-        Memory::start_load(to, src + from);
+      if (is_inside || (from >= arguments.src_low && from + kPieceBytes <= arguments.src_high)) {
+        Memory::template start_load<!Form::kRowsAligned>(to, src + from);
       } else {
         load_within_span<Memory>(to, src, from, arguments);
       }
-    });
+    };
+    constexpr int kSlots = Rows::kCount * kRowPieces;
+    if (kWholePieces || block.is_inside) {
+      for_each_slot<kSlots>(thread, [&](uint32 slot) { load_piece(slot, true); });
+    } else {
+      RESTRIDE_KEEP_LOOP
+      for (uint32 slot = thread; slot < kSlots; slot += kThreads) load_piece(slot, false);
+    }
     Memory::finish_loads();
   }
 
@@ -134,7 +97,7 @@ struct BoxKernel {
 
     if constexpr (kRunPieces > 0) {
       for_each_slot<Runs::kCount * kRunPieces>(thread, [&](uint32 slot) {
-        const uint32 run = slot / kRunPieces, piece = slot % kRunPieces;
+        const uint32 run = quotient<kRunPieces>(slot), piece = slot - run * kRunPieces;
         char* const to = block.dst + Runs::global_offset(run, arguments.run_strides);
         const uint32 head = head_units(to), unit = head + piece * kPieceUnits;
         const uint32 grain_end = head + (piece * kPieceUnits / kGrainUnits + 1) * kGrainUnits;
@@ -149,7 +112,7 @@ struct BoxKernel {
     if constexpr (kEdgeUnits > 0) {
       if (!block.has_head && !block.has_tail) return;
       for_each_slot<Runs::kCount * kEdgeUnits>(thread, [&](uint32 slot) {
-        const uint32 run = slot / kEdgeUnits, edge = slot % kEdgeUnits;
+        const uint32 run = quotient<kEdgeUnits>(slot), edge = slot - run * kEdgeUnits;
         char* const to = block.dst + Runs::global_offset(run, arguments.run_strides);
         const uint32 head = kRunPieces == 0 ? 0 : head_units(to);
         const uint32 unit =
@@ -164,7 +127,16 @@ struct BoxKernel {
 #ifdef __CUDACC__
   static RESTRIDE_DEVICE void run(char* dst, const char* src, const Arguments& arguments) {
     __shared__ __align__(128) char shared[kSharedBytes];
-    const Block block = locate(blockIdx.x, dst, src, arguments);
+    Block block;
+    if constexpr (Capacity <= kFewLoops) {
+      block = locate(blockIdx.x, dst, src, arguments);
+    } else {
+      // Many loops would cost each warp as much as its share of the copy.
+      __shared__ Block located;
+      if (threadIdx.x == 0) located = locate(blockIdx.x, dst, src, arguments);
+      __syncthreads();
+      block = located;
+    }
     load<GlobalMemory>(block, threadIdx.x, shared, src, arguments);
     __syncthreads();
     store<GlobalMemory>(block, threadIdx.x, shared, arguments);
@@ -208,9 +180,7 @@ struct BoxKernel {
   template <class Memory>
   static RESTRIDE_DEVICE void load_within_span(char* to, const char* src, Index from,
                                                const Arguments& arguments) {
-#ifdef __CUDACC__
-#pragma unroll 1
-#endif
+    RESTRIDE_KEEP_LOOP
     for (int byte = 0; byte < kPieceBytes; byte += kUnitBytes) {
       if (from + byte >= arguments.src_low && from + byte < arguments.src_high) {
         *reinterpret_cast<Unit<kUnitBytes>*>(to + byte) =
@@ -221,26 +191,31 @@ struct BoxKernel {
 
   // The piece that starts at unit `first` of the run whose shared address is `run`.
   static RESTRIDE_DEVICE Unit<kPieceBytes> gather(const char* shared, int run, uint32 first) {
-    using Near = decltype(Leading<kPieceUnits, Run>::find());
+    using Split = decltype(split_run<kPieceUnits>(Axes<>{}, Run{}));
+    using Near = typename Split::Near;
+    using Far = typename Split::Far;
+    const uint32 far = Far::kRank ? quotient<Near::kCount>(first) : 0;
+    const uint32 near = first - far * Near::kCount;
+    const int start = run + Far::shared_offset(far);
     // A piece crosses the end of the near axes at most once, after `before` units.
-    constexpr bool kCrosses = !Form::kPiecesAlike && Near::kRank < Run::kRank;
-    const uint32 phase = Form::kPiecesAlike ? 0 : first % Near::kPeriod;
-    const uint32 before = kCrosses ? Near::kCount - first % Near::kCount : kPieceUnits;
-    const int start = run + Run::shared_offset(first - phase);
-    const int jump = kCrosses ? run + Run::shared_offset(first + before) - start -
-                                    int((phase + before) / Near::kPeriod) * Near::kPitch
-                              : 0;
+    constexpr bool kCrosses = !Form::kPiecesAlike && Far::kRank;
+    const uint32 before = kCrosses ? Near::kCount - near : kPieceUnits;
+    const int jump = run + Far::shared_offset(far + 1) - start - Split::kReach;
 
-    if constexpr (kUnitBytes < 4 && Near::kRank == 1 && Near::kPitch == kUnitBytes) {
-      const Unit<kPieceBytes> piece = read_unaligned(shared, start);
+    if constexpr (kUnitBytes < 4 && Near::kRank == 1 && Split::kPitch == kUnitBytes) {
+      const Unit<kPieceBytes> piece = read_unaligned(shared, start + near * kUnitBytes);
       if (before >= kPieceUnits) return piece;
-      return splice(piece, read_unaligned(shared, start + jump), before * kUnitBytes);
+      return splice(piece, read_unaligned(shared, start + jump + near * kUnitBytes),
+                    before * kUnitBytes);
     }
     Unit<kPieceBytes> piece{};
     RESTRIDE_UNROLL
     for (int i = 0; i < kPieceUnits; ++i) {
-      const int from = start + Near::shared_offset(phase + i % Near::kPeriod) +
-                       i / Near::kPeriod * Near::kPitch + (uint32(i) < before ? 0 : jump);
+      const int phase = i % Split::kPeriod;
+      const int offset = Form::kPiecesAlike ? Near::shared_offset(near) + Near::shared_offset(phase)
+                                            : Near::shared_offset(near + phase);
+      const int from =
+          start + offset + i / Split::kPeriod * Split::kPitch + (uint32(i) < before ? 0 : jump);
       const Unit<kUnitBytes> unit = read<kUnitBytes>(shared, from);
       if constexpr (kUnitBytes < 4) {
         piece.words[i * kUnitBytes / 4] += uint32(unit.words[0]) << i * kUnitBytes % 4 * 8;

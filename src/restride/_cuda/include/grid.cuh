@@ -5,9 +5,11 @@
 #ifdef __CUDACC__
 #define RESTRIDE_DEVICE __device__ __forceinline__
 #define RESTRIDE_UNROLL _Pragma("unroll")
+#define RESTRIDE_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define RESTRIDE_DEVICE inline
 #define RESTRIDE_UNROLL
+#define RESTRIDE_KEEP_LOOP
 #endif
 
 // Lets a kernel index its argument where it lies, without a copy in each thread.
@@ -95,12 +97,19 @@ struct GlobalMemory {
   }
 
   // Copies 16 aligned bytes to shared memory. They have arrived once finish_loads returns.
+  // Rows that end within a line leave its rest to a neighbouring box: `WholeLine` fetches it too.
+  template <bool WholeLine>
   static RESTRIDE_DEVICE void start_load(char* shared, const char* from) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                 :
-                 : "r"(uint32(__cvta_generic_to_shared(shared))), "l"(from)
-                 : "memory");
+    const uint32 to = uint32(__cvta_generic_to_shared(shared));
+    if constexpr (WholeLine) {
+      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;"
+                   :
+                   : "r"(to), "l"(from)
+                   : "memory");
+    } else {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(to), "l"(from) : "memory");
+    }
 #else
     *reinterpret_cast<Unit<16>*>(shared) = load<16>(from);
 #endif
