@@ -31,7 +31,7 @@ def small_scale_tuning(rng, instruction_set, threads):
         bytes_per_thread=1,
         stream_bytes=int(rng.choice([0, 0, 1 << 40])),
         stream_run_bytes=int(rng.choice([1, 256])),
-        prefetch_bytes=0,
+        prefetch_bytes=int(rng.choice([0, 0, 0, 1 << 40])),
         loop_items=int(rng.choice([0, 1 << 40], p=[0.9, 0.1])),
         streamed_piece_bytes=int(rng.choice([600, 4096])),
         cached_piece_bytes=int(rng.choice([600, 1 << 17])),

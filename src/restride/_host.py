@@ -24,6 +24,7 @@ def detect_tuning() -> HostTuning:
         instruction_set=instruction_set(),
         threads=default_threads(),
         stream_bytes=cache_bytes // 4,
+        prefetch_bytes=cache_bytes // 2,
     )
 
 

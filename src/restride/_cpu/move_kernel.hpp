@@ -67,6 +67,29 @@ RESTRIDE_INLINE void move_along(const Loop loop, char* dst, const char* src, Mov
   for (; i < loop.extent; ++i) move_one(dst + i * loop.dst_stride, src + i * loop.src_stride);
 }
 
+// Writes one item over and over, a line at a time.
+template <int Size>
+RESTRIDE_INLINE void fill(char* dst, const char* item, int64_t bytes) {
+  if (Size == 1) return void(std::memset(dst, *item, bytes));
+  alignas(kLineBytes) char line[kLineBytes];
+  for (int i = 0; i < kLineBytes; i += Size) move<Size>(line + i, item);
+  const int64_t last = bytes - kLineBytes;
+  move<kLineBytes>(dst, line);
+  // Stores that cross lines cost double.
+  const int64_t start = -reinterpret_cast<uintptr_t>(dst) % kLineBytes / Size * Size;
+  for (int64_t i = start; i < last; i += kLineBytes) move<kLineBytes>(dst + i, line);
+  move<kLineBytes>(dst + last, line);
+}
+
+template <int Size>
+RESTRIDE_INLINE void move_along(const Loop loop, char* dst, const char* src,
+                                ExactMove<Size> mover) {
+  if (loop.src_stride == 0 && loop.dst_stride == Size && loop.extent * Size >= kLineBytes) {
+    return fill<Size>(dst, src, loop.extent * Size);
+  }
+  move_along<ExactMove<Size>>(loop, dst, src, mover);
+}
+
 inline void move_slab(const Sweep& sweep, char* out, const char* in) {
   const Loop inner = sweep.plan.inner[0];
   with_mover(sweep.plan.itemsize, [&sweep, inner, out, in](auto move_one) {

@@ -57,9 +57,10 @@ class HostTuning(NamedTuple):
     """Copies from this size on would not stay in the cache, and bypass it."""
     stream_run_bytes: int = 256
     """Shorter stretches of destination are mostly partial lines, which cannot be streamed."""
-    prefetch_bytes: int = 512 << 10
+    prefetch_bytes: int = 16 << 20
+    """A copy that touches less memory finds it in the cache, where prefetching only costs time."""
     bytes_per_thread: int = 512 << 10
-    """Less work than this does not repay waking a thread."""
+    """Less work than this does not repay waking a thread. Cheap kernels need more bytes."""
     loop_items: int = 1024
     loop_bytes: int = 1 << 20
     """Copies below both limits need no plan: the engine runs them in plain loops."""
@@ -190,6 +191,12 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         pieces = (Loop(whole.itemsize, itemsize, 1, 1),)
         goal = goal._replace(max_bytes=0)
 
+    # The hardware follows a long item by itself; a burst of requests would only stall it.
+    prefetched = streamed or (
+        _touched_bytes(whole) >= tuning.prefetch_bytes and itemsize < PAGE_BYTES // 4
+    )
+    if not prefetched:
+        goal = goal._replace(min_bytes=goal.min_bytes * 8)
     problem = Problem(itemsize, whole.axes)
     box, (cycles, choice) = _cheapest_box(problem, tuning, goal, streamed)
     regrouped = regroup(problem, box, VECTOR_BYTES[tuning.instruction_set], cycles)
@@ -215,13 +222,12 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         return tuple(loop for loop in loops if loop.visits > 1)
 
     along_runs = slab_grid(range(box.run_rank))
-    # The hardware follows a long item by itself; a burst of requests would only stall it.
-    prefetched = nbytes >= tuning.prefetch_bytes and (streamed or itemsize < PAGE_BYTES // 4)
     # Ordinary stores have to read their lines first.
     dst_rows, dst_row_bytes = _dst_rows(box, itemsize) if prefetched and not streamed else ((), 0)
     run_reads = out_strides if output_bytes else in_strides
     runs = tuple(Loop(slab[a], 1, run_reads[a], dst_strides[a]) for a in between_runs)
     grid = pieces + box.grid
+    work = nbytes * (1 + cycles) / 2
     return HostPlan(
         sweep=choice.sweep(itemsize, list(map(Axis, slab, in_strides, out_strides))),
         staging=staging,
@@ -239,8 +245,18 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         output_bytes=output_bytes,
         prefetched=prefetched,
         streamed=streamed,
-        threads=max(1, min(tuning.threads, nbytes // tuning.bytes_per_thread, count_visits(grid))),
+        threads=max(
+            1, min(tuning.threads, int(work / tuning.bytes_per_thread), count_visits(grid))
+        ),
     )
+
+
+def _touched_bytes(problem: Problem) -> int:
+    """Of both sides, with the gaps that share a line with an item."""
+    low, high = src_bounds(problem.axes, problem.itemsize)
+    dst_span = problem.itemsize + sum((x.extent - 1) * x.dst_stride for x in problem.axes)
+    most = problem.nbytes * ceil_div(LINE_BYTES, problem.itemsize)
+    return min(high - low, most) + min(dst_span, most)
 
 
 def _choose_slab(box: Box, itemsize: int, choice: KernelChoice, slab_bytes: int) -> list[int]:

@@ -82,7 +82,9 @@ def choose_kernel(box: Box, itemsize: int, vector_bytes: int, *, streamed: bool 
     run = tuple(range(box.run_rank))
     if streamed and itemsize >= MIN_ROW_ITEM_BYTES:
         return 0, KernelChoice("rows", run)
-    options = [_move(box, itemsize)]
+    cycles, move = _move(box, itemsize)
+    # Vectors that go straight to the destination cross its lines, and single items do not.
+    options = [(cycles if streamed or itemsize < 8 else cycles * 0.6, move)]
     if itemsize <= LANE_BYTES and box.axes:
         options += (_transpose(box, itemsize, cell) for cell in _cells(itemsize, vector_bytes))
     if vector_bytes == SHUFFLE_BYTES <= box.run_bytes and itemsize < LANE_BYTES:
@@ -95,9 +97,18 @@ def choose_kernel(box: Box, itemsize: int, vector_bytes: int, *, streamed: bool 
 def _move(box: Box, itemsize: int) -> Option:
     if not box.axes:
         return 0, KernelChoice("move", ())
+    first = box.axes[0]
+    is_plain = itemsize in (1, 2, 4, 8, 16)
+    if (
+        is_plain
+        and first.src_stride == 0
+        and box.run_rank
+        and first.extent * itemsize >= LINE_BYTES
+    ):
+        return 0.5 + 8 * 32 / (first.extent * itemsize), KernelChoice("move", (0,))
     # The first axis that is long enough to hide the cost of starting the loop.
     inner = max(range(len(box.axes)), key=lambda a: (min(box.axes[a].extent, 16), -a))
-    moves = 1 if itemsize.bit_count() == 1 else 2
+    moves = 0.75 if is_plain else 1.5
     cycles = (moves + 8 / box.axes[inner].extent) * 32 / itemsize
     return cycles, KernelChoice("move", (inner,))
 
@@ -122,7 +133,8 @@ def _permutes(box: Box, itemsize: int) -> Iterator[Option]:
             starts = offsets([*whole, (cut, axis.src_stride)], LINE_BYTES)
             if (windows := _count_windows(starts, itemsize, LINE_BYTES)) <= MAX_WINDOWS:
                 cell_bytes = len(starts) * itemsize
-                cycles = (1 + 1.75 * windows + 0.5 * (cell_bytes < LINE_BYTES)) * 32 / cell_bytes
+                store = 1 if cell_bytes == LINE_BYTES else 1.5 if a < box.run_rank else 3
+                cycles = (store + 1.75 * windows) * 32 / cell_bytes
                 choice = KernelChoice("permute", tuple(range(a + 1)), cut=cut)
                 yield cycles * _sliding_cost(axis.extent, cut), choice
         if most < axis.extent:
