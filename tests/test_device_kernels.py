@@ -137,3 +137,8 @@ def test_reciprocals_divide_exactly():
         top = (2**31 - 1) // divisor * divisor
         for n in (0, divisor - 1, divisor, top - 1, top, 2**31 - 1):
             assert ((n * multiplier >> 32) + n) >> shift == n // divisor
+
+
+def test_matrices_of_any_sides_share_a_few_kernels():
+    sides = np.random.default_rng(13).integers(1000, 5001, (1000, 2)).tolist()
+    assert len({source.program(transpose_plan(*pair)) for pair in sides}) <= 8

@@ -26,7 +26,7 @@ class DeviceTuning(NamedTuple):
     box_copy_bytes: int = 1 << 20
     """A smaller copy gains too little from the box kernel to repay compiling one."""
     narrow_index: int = MAX_NARROW_INDEX
-    pieces_per_thread: int = 4
+    pieces_per_thread: int = 2
     costs: DeviceCosts = DeviceCosts()
     general_threads: int = 256
     general_units_per_thread: int = 4
@@ -178,6 +178,9 @@ def plan_box(units: Problem, chosen: DeviceBox, index_bits: int, pieces_per_thre
     run, runs = axes[: box.run_rank], axes[box.run_rank :]
     pieces = unit_bytes * prod(extent for extent, _ in axes) // PIECE_BYTES
     piece_units = PIECE_BYTES // unit_bytes
+    # Where arithmetic is the limit, fewer threads repeat less of it.
+    if unit_bytes < 4 and len(axes) > 3:
+        pieces_per_thread *= 2
     form = BoxForm(
         unit_bytes=unit_bytes,
         threads=min(512, max(64, 1 << round(log2(max(1, pieces / pieces_per_thread))))),

@@ -13,21 +13,28 @@ SECTOR_BYTES = 32
 MAX_SHARED_BYTES = (48 << 10) - 128
 # The L2 cache joins the halves of a line only if they come soon after each other.
 _NEIGHBOURLY_BYTES = 2048
+_FEW_VISITS = 32
 # Units that are stored one by one are unrolled, which takes the compiler long.
 _MAX_SCATTERED_UNITS = 4096
 
 
 class DeviceCosts(NamedTuple):
-    """Each is the number of bytes that could have been copied in the same time."""
+    """Fitted to timings of many boxes on an H100.
 
-    row: float = 4
-    unaligned_row: float = 12
-    run: float = 8
-    split_sector: float = 100
+    The first five are the bytes that could have been copied in the same time.
+    """
+
+    row: float = 6
+    unaligned_row: float = 10
+    run: float = 3
+    split_sector: float = 70
     """For a run that ends within a sector, which the L2 cache then has to merge."""
-    box: float = 300
-    good_enough: float = 1.2
-    """Another box has to be this good to repay compiling another kernel."""
+    box: float = 120
+    near_overlap: float = 0.2
+    far_overlap: float = 0.5
+    """What an item costs that two boxes share, if they run side by side and if they do not."""
+    good_enough: float = 1.14
+    """The search ends here, since every new box is a new kernel."""
 
 
 class DeviceBox(NamedTuple):
@@ -47,15 +54,17 @@ class DeviceBox(NamedTuple):
             cost += costs.split_sector / (box.grid[0].extent * box.grid[0].dst_stride)
         elif gcd(self.run_alignment, box.run_bytes) < SECTOR_BYTES:
             cost += costs.split_sector / box.run_bytes
-        return cost + (nbytes * prod(loop.visits for loop in box.grid) / units.nbytes - 1) / 2
+        overlap = nbytes * prod(loop.visits for loop in box.grid) / units.nbytes - 1
+        far_overlap = box._replace(grid=box.grid[1:]).repetition - 1
+        return cost + costs.near_overlap * (overlap - far_overlap) + costs.far_overlap * far_overlap
 
 
 def cheapest_box(
     units: Problem, misalignments: tuple[int, int], goal: BoxGoal, costs: DeviceCosts
 ) -> DeviceBox | None:
     best, least = None, float("inf")
-    for group in _goals(goal):
-        for option in box_options(units, misalignments, group):
+    for variant in _goals(goal):
+        for option in box_options(units, misalignments, variant):
             if (cost := option.cost(units, costs)) < least:
                 best, least = option, cost
         if least <= costs.good_enough:
@@ -70,6 +79,8 @@ def _goals(usual: BoxGoal) -> Iterator[BoxGoal]:
         yield larger._replace(
             row_bytes=int(usual.row_bytes * rows), run_bytes=int(usual.run_bytes * runs)
         )
+    # Gaps in the source can make all of those too large.
+    yield usual._replace(min_bytes=usual.min_bytes // 4, max_bytes=usual.max_bytes // 4)
 
 
 def box_options(
@@ -118,15 +129,13 @@ def _add_halo(units: Problem, box: Box, max_gap: int) -> Box | None:
 
 
 def order_grid(box: Box) -> Nest:
-    """First the loops that continue the runs for a while, then those that continue the rows."""
-    left = list(box.grid)
-    ordered: list[Loop] = []
-    stretch = 0
-    while left and stretch < _NEIGHBOURLY_BYTES:
-        ordered.append(left.pop(0))
-        stretch = ordered[-1].extent * ordered[-1].dst_stride
-    for loop in sorted(left, key=lambda loop: abs(loop.src_stride)):
-        if 0 < abs(loop.src_stride) * loop.step < _NEIGHBOURLY_BYTES:
-            left.remove(loop)
-            ordered.append(loop)
-    return (*ordered, *left) or (Loop(1, 1, 0, 0),)
+    """Keeps a box close in time to its neighbours on both sides, which share lines with it."""
+    first, others = box.grid[:1] or (Loop(1, 1, 0, 0),), box.grid[1:]
+    near = [loop for loop in others if _distance(loop) < _NEIGHBOURLY_BYTES]
+    near.sort(key=lambda loop: loop.visits > _FEW_VISITS)
+    return (*first, *near, *(loop for loop in others if loop not in near))
+
+
+def _distance(loop: Loop) -> int:
+    """From a box to the next, on the side where that is less."""
+    return loop.step * min(loop.dst_stride, abs(loop.src_stride) or loop.dst_stride)

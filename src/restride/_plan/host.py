@@ -227,7 +227,7 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
     run_reads = out_strides if output_bytes else in_strides
     runs = tuple(Loop(slab[a], 1, run_reads[a], dst_strides[a]) for a in between_runs)
     grid = pieces + box.grid
-    work = nbytes * (1 + cycles) / 2
+    useful_threads = int(nbytes * (1 + cycles) / 2 / tuning.bytes_per_thread)
     return HostPlan(
         sweep=choice.sweep(itemsize, list(map(Axis, slab, in_strides, out_strides))),
         staging=staging,
@@ -245,9 +245,7 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         output_bytes=output_bytes,
         prefetched=prefetched,
         streamed=streamed,
-        threads=max(
-            1, min(tuning.threads, int(work / tuning.bytes_per_thread), count_visits(grid))
-        ),
+        threads=max(1, min(tuning.threads, useful_threads, count_visits(grid))),
     )
 
 

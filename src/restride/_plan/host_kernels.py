@@ -99,12 +99,8 @@ def _move(box: Box, itemsize: int) -> Option:
         return 0, KernelChoice("move", ())
     first = box.axes[0]
     is_plain = itemsize in (1, 2, 4, 8, 16)
-    if (
-        is_plain
-        and first.src_stride == 0
-        and box.run_rank
-        and first.extent * itemsize >= LINE_BYTES
-    ):
+    is_fill = is_plain and first.src_stride == 0 and box.run_rank
+    if is_fill and first.extent * itemsize >= LINE_BYTES:
         return 0.5 + 8 * 32 / (first.extent * itemsize), KernelChoice("move", (0,))
     # The first axis that is long enough to hide the cost of starting the loop.
     inner = max(range(len(box.axes)), key=lambda a: (min(box.axes[a].extent, 16), -a))
