@@ -158,6 +158,7 @@ def test_array_interface_over_a_buffer():
         ({"typestr": "|V8", "descr": [("a", "|O")]}, TypeError, "references"),
         ({"typestr": "|V8", "descr": [("a", "<i4")]}, BufferError, "4 bytes"),
         ({"typestr": "nonsense"}, TypeError, "nonsense"),
+        ({"typestr": "|V4", "descr": [("a", "<i4", [object()])]}, BufferError, "descr is not"),
         ({"typestr": None}, BufferError, "typestr is a NoneType"),
         ({"typestr": "2)i4,"}, BufferError, "cannot use"),
         ({"strides": (-32,)}, BufferError, "address"),

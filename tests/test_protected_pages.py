@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from copy_cases import expected_block, random_pair, random_placement, random_shape
 from fenced_memory import FencedMemory
-from test_copy_generated import all_paths, path_taken, small_scale_tuning
+from test_copy_generated import all_paths, all_variants, path_taken, small_scale_tuning, variants
 
 import restride as rs
 from restride import _dispatch
@@ -20,23 +20,23 @@ ENDS = (False, True)
 
 
 def copy_at_both_ends(dst, src, dst_memory, src_memory):
-    """Returns the path that the copy took."""
+    """Returns the path that the copy took, and the variants of its kernel."""
     for at_end in ENDS:
         placed_dst, dst_block = dst_memory.against_fence(dst, at_end)
         placed_src, src_block = src_memory.against_fence(src, at_end)
         expected = expected_block(placed_dst, dst_block, placed_src, src_block)
         views = placed_dst.view(dst_block), placed_src.view(src_block)
-        path = path_taken(*views)  # first, since a small copy is otherwise not planned at once
+        plan = rs.explain(*views).steps[0].plan  # A small copy is otherwise not planned at once.
         rs.copy(*views)
         assert np.array_equal(dst_block, expected), (dst, src, _dispatch.host_tuning())
-    return path
+    return {path_taken(*views), *(variants(plan) if plan else ())}
 
 
 @pytest.mark.parametrize("instruction_set", instruction_sets())
 def test_every_kernel_stays_within_the_spans(instruction_set, rounds):
     rng = np.random.default_rng(list(instruction_set.encode()))
     memories = FencedMemory(16 << 20), FencedMemory(16 << 20).fill_and_freeze(0)
-    missing = set(all_paths(instruction_set))
+    missing = all_paths(instruction_set) | all_variants(instruction_set)
     # A fixed number of copies, and then more for as long as a rare path has not been taken.
     for tried in itertools.count():
         if tried >= len(rounds(1200)) and (not missing or tried >= 20_000):
@@ -44,7 +44,7 @@ def test_every_kernel_stays_within_the_spans(instruction_set, rounds):
         tuning = small_scale_tuning(rng, instruction_set, int(rng.choice([1, 1, 1, 3])))
         _dispatch.set_host_tuning(tuning)
         pair = random_pair(rng, int(rng.choice([600, 8_000, 60_000])))
-        missing.discard(copy_at_both_ends(*pair, *memories))
+        missing -= copy_at_both_ends(*pair, *memories)
     assert not missing
 
 

@@ -2,8 +2,8 @@
 # of planning, because every call needs it: its result is the key of the plan cache.
 
 from libc.stdint cimport int64_t, uintptr_t
-from libc.stdlib cimport llabs
 
+from restride._checked cimport magnitude, mul_overflows
 from restride._host_program cimport Loop
 from restride._view cimport MAX_RANK, Span, View
 
@@ -70,9 +70,12 @@ cdef inline void _merge(Shape* shape) noexcept:
 
 
 cdef inline bint _continues(Loop slow, Loop fast) noexcept:
+    cdef int64_t dst_stride, src_stride  # One step past a span that fits need not fit.
     return (
-        slow.dst_stride == fast.extent * fast.dst_stride
-        and slow.src_stride == fast.extent * fast.src_stride
+        not mul_overflows(fast.extent, fast.dst_stride, &dst_stride)
+        and not mul_overflows(fast.extent, fast.src_stride, &src_stride)
+        and slow.dst_stride == dst_stride
+        and slow.src_stride == src_stride
     )
 
 
@@ -146,8 +149,8 @@ cdef inline int64_t lay_out_like(View* view, const View* model) noexcept:
         size *= view.shape[a]
         stride = view.itemsize if view.shape[a] > 1 else 0
         for b in range(view.ndim):
-            if llabs(model.strides[b]) < llabs(model.strides[a]) or (
-                llabs(model.strides[b]) == llabs(model.strides[a]) and b > a
+            if magnitude(model.strides[b]) < magnitude(model.strides[a]) or (
+                magnitude(model.strides[b]) == magnitude(model.strides[a]) and b > a
             ):
                 stride *= view.shape[b]
         if model.strides[a] < 0:

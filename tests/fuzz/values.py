@@ -90,7 +90,7 @@ def junk(rng, depth=2):
     items = [junk(rng, depth - 1) for _ in range(rng.randint(0, 3))]
     if kind == 8:
         return rng.choice([slice(*items or [None]), dict(enumerate(items))])
-    if kind == 9:
+    if kind == 9 and depth == 2:  # Nested, it would crash numpy.dtype, which arguments reach.
         items.insert(0, Shrinker(items))
     return tuple(items) if kind == 10 else items
 

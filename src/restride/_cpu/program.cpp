@@ -6,7 +6,7 @@
 namespace restride {
 namespace {
 
-int64_t visits(const Loop& loop) { return (loop.extent + loop.step - 1) / loop.step; }
+int64_t visits(const Loop& loop) { return (loop.extent - 1) / loop.step + 1; }
 
 int64_t whole_lines(int64_t bytes) { return (bytes + kLineBytes - 1) / kLineBytes * kLineBytes; }
 

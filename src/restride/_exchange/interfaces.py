@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from restride._buffer import NDBuffer
 
-_BAD_ENTRY = AttributeError, LookupError, OverflowError, SyntaxError, ValueError
+_BAD_ENTRY = AttributeError, LookupError, OverflowError, RecursionError, SyntaxError, ValueError
 
 
 class Memory(NamedTuple):
@@ -117,7 +117,7 @@ def _read_dtype(interface: dict[str, Any]) -> np.dtype[Any]:
         raise ValueError(f"its typestr is a {type(typestr).__name__}, not a string such as '<f4'")
     dtype: np.dtype[Any] = np.dtype(interface["typestr"])
     descr = interface.get("descr")
-    if dtype.kind == "V" and descr and any(field[0] for field in descr):
+    if dtype.kind == "V" and descr is not None and _names_fields(descr):
         # Unlike numpy.dtype, this leaves padding unnamed, and so unwritten.
         record = np.lib.format.descr_to_dtype(descr)
         if record.itemsize != dtype.itemsize:
@@ -125,6 +125,18 @@ def _read_dtype(interface: dict[str, Any]) -> np.dtype[Any]:
         dtype = record
     resolve_dtype(dtype)  # raises for objects
     return dtype
+
+
+def _names_fields(descr: Any) -> bool:
+    def is_plain(value: object) -> bool:
+        if isinstance(value, list | tuple):
+            return all(map(is_plain, value))
+        return isinstance(value, str | int | np.integer | dict)  # A dict is a dtype's metadata.
+
+    # NumPy can crash on objects that run code while it reads them.
+    if not isinstance(descr, list | tuple) or not is_plain(descr):
+        raise ValueError("its descr is not a list of names, type strings and shapes")
+    return any(field[0] for field in descr)
 
 
 def _read_pointer(data: Any, layout: StridedLayout) -> tuple[int, bool]:
