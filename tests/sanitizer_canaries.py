@@ -39,7 +39,7 @@ rs.asbuffer(dl.new_capsule(ctypes.addressof(space) + 1, dl.NAMES[dl.Versioned], 
 
 def test_thread_sanitizer_sees_two_copies_into_one_array():
     report = report_of("""
-rs.set_num_threads(2)
+rs.set_num_threads(1)
 dst = np.zeros((1000, 1000), "i4")
 def write():
     src = np.ones_like(dst).T

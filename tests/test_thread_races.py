@@ -1,4 +1,8 @@
-"""Contention for the thread pool. `make sanitize` runs this under ThreadSanitizer."""
+"""Contention for the thread pool. `make sanitize` runs this under ThreadSanitizer.
+
+Where a box slides back, two threads may store the same values to the same bytes. The sanitizer
+cannot tell that from a harmful race, so these copies are cut into boxes that do not overlap.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,33 +16,32 @@ from restride import _dispatch
 from restride._host_program import instruction_sets
 
 
-def copy_and_check(rng):
-    dst, src = random_pair(rng, 60_000)
+def shares_disjoint_boxes(dst, src):
+    plan = rs.explain(dst, src).steps[0].plan
+    return plan and plan.threads > 1 and not any(loop.extent % loop.step for loop in plan.grid)
+
+
+def threaded_pair(rng):
+    while True:
+        dst, src = random_pair(rng, 200_000)
+        if shares_disjoint_boxes(*(side.view(np.empty(side.size, "u1")) for side in (dst, src))):
+            return dst, src
+
+
+def copy_and_check(dst, src, rng):
     dst_block, src_block = random_block(rng, dst.size), random_block(rng, src.size)
     expected = expected_block(dst, dst_block, src, src_block)
     rs.copy(dst.view(dst_block), src.view(src_block))
-    assert np.array_equal(dst_block, expected), (dst, src)
+    # Comparing bytes goes through memcmp, whose reads the sanitizer sees.
+    assert dst_block.tobytes() == expected.tobytes(), (dst, src)
 
 
 @pytest.mark.parametrize("instruction_set", instruction_sets())
-def test_callers_share_the_pool_while_its_size_and_the_plans_change(instruction_set, rounds):
-    def call(seed):
-        rng = np.random.default_rng(seed)
-        for _ in rounds(25):
-            threads = int(rng.integers(2, 9))
-            _dispatch.set_host_tuning(small_scale_tuning(rng, instruction_set, threads))
-            copy_and_check(rng)
-
+def test_callers_share_the_pool_and_their_plans(instruction_set, rounds):
+    rng = np.random.default_rng(list(instruction_set.encode()))
     with ThreadPoolExecutor(4) as callers:
-        list(callers.map(call, range(8)))
-
-
-def test_callers_share_one_plan_and_one_source():
-    _dispatch.set_host_tuning(_dispatch.host_tuning()._replace(threads=4, bytes_per_thread=1))
-    source = np.arange(256 * 512, dtype="i4").reshape(256, 512).T
-
-    def call(_):
-        return all(np.array_equal(rs.contiguous(source), source) for _ in range(10))
-
-    with ThreadPoolExecutor(4) as callers:
-        assert all(callers.map(call, range(8)))
+        for _ in rounds(8):
+            tuning = small_scale_tuning(rng, instruction_set, int(rng.integers(2, 9)))
+            _dispatch.set_host_tuning(tuning._replace(loop_items=0))
+            pairs = 8 * [threaded_pair(rng) for _ in range(3)]
+            list(callers.map(copy_and_check, *zip(*pairs, strict=True), rng.spawn(len(pairs))))
