@@ -42,15 +42,15 @@ def check_copy(cp, rng, dst, src, *, in_one_block=False):
     return explanation
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_generated_copies_match_numpy(cp, seed, rounds):
     rng = np.random.default_rng([20, seed])
     seen = set()
-    for _ in rounds(400):
-        _dispatch.set_device_tuning(small_scale_tuning(rng, boxed=rng.random() < 0.6))
+    for _ in rounds(625):
+        _dispatch.set_device_tuning(small_scale_tuning(rng, boxed=rng.random() < 0.3))
         for step in check_copy(cp, rng, *random_device_pair(rng, 200_000)).steps:
             seen |= features(step.plan) if step.plan else set()
-    if len(rounds(400)) >= 400:
+    if len(rounds(625)) >= 625:
         assert seen == ALL_FEATURES
 
 
