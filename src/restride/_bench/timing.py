@@ -30,8 +30,9 @@ def without_latency(timer: Timer) -> Timer:
     """Leave out what it costs to start a queue and to wait for it, as CUDA events do."""
 
     def corrected(calls: int) -> float:
-        one, all_and_one = timer(1), timer(calls + 1)
-        return max(all_and_one - one, all_and_one / 2)  # The floor is for a disturbed `one`.
+        # Both runs are long: a lone call waits longer, and taking that off flatters the library.
+        once, thrice = timer(calls), timer(3 * calls)
+        return max((thrice - once) / 2, thrice / 6)  # The floor is for a disturbed `once`.
 
     return corrected
 

@@ -179,7 +179,7 @@ def plan_box(units: Problem, chosen: DeviceBox, index_bits: int, pieces_per_thre
     pieces = unit_bytes * prod(extent for extent, _ in axes) // PIECE_BYTES
     piece_units = PIECE_BYTES // unit_bytes
     # Where arithmetic is the limit, fewer threads repeat less of it.
-    if unit_bytes < 4 and len(axes) > 3:
+    if unit_bytes == 1 or (unit_bytes == 2 and len(axes) > 3):
         pieces_per_thread *= 2
     form = BoxForm(
         unit_bytes=unit_bytes,

@@ -191,10 +191,9 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         pieces = (Loop(whole.itemsize, itemsize, 1, 1),)
         goal = goal._replace(max_bytes=0)
 
+    touched_bytes = _touched_bytes(whole)
     # The hardware follows a long item by itself; a burst of requests would only stall it.
-    prefetched = streamed or (
-        _touched_bytes(whole) >= tuning.prefetch_bytes and itemsize < PAGE_BYTES // 4
-    )
+    prefetched = streamed or (touched_bytes >= tuning.prefetch_bytes and itemsize < PAGE_BYTES // 4)
     if not prefetched:
         goal = goal._replace(min_bytes=goal.min_bytes * 8)
     problem = Problem(itemsize, whole.axes)
@@ -227,7 +226,8 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
     run_reads = out_strides if output_bytes else in_strides
     runs = tuple(Loop(slab[a], 1, run_reads[a], dst_strides[a]) for a in between_runs)
     grid = pieces + box.grid
-    useful_threads = int(nbytes * (1 + cycles) / 2 / tuning.bytes_per_thread)
+    work = max(nbytes * (1 + cycles) / 2, touched_bytes / 4)
+    useful_threads = int(work / tuning.bytes_per_thread)
     return HostPlan(
         sweep=choice.sweep(itemsize, list(map(Axis, slab, in_strides, out_strides))),
         staging=staging,
