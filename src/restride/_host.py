@@ -19,13 +19,17 @@ def instruction_set() -> str:
 
 
 def detect_tuning() -> HostTuning:
-    cache_bytes = min(_last_level_cache_bytes(), _MAX_USABLE_CACHE_BYTES)
-    return HostTuning(
+    l2_bytes = _cache_bytes(2)
+    cache_bytes = min(_cache_bytes(3) or l2_bytes or _ASSUMED_CACHE_BYTES, _MAX_USABLE_CACHE_BYTES)
+    tuning = HostTuning(
         instruction_set=instruction_set(),
         threads=default_threads(),
         stream_bytes=cache_bytes // 4,
         prefetch_bytes=cache_bytes // 2,
     )
+    # The L2 cache holds a box, its staged copy and the next box.
+    box_bytes = min(tuning.goal.max_bytes, l2_bytes // 4) or tuning.goal.max_bytes
+    return tuning._replace(goal=tuning.goal._replace(max_bytes=box_bytes))
 
 
 def default_threads() -> int:
@@ -69,12 +73,10 @@ def _thread_count(text: str) -> int | None:
     return int(text) if text.isdecimal() and 1 <= int(text) <= MAX_THREADS else None
 
 
-def _last_level_cache_bytes() -> int:
-    for index in (3, 2):
-        size = _read(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").strip()
-        if size.endswith("K") and size[:-1].isdecimal():
-            return int(size[:-1]) << 10
-    return _ASSUMED_CACHE_BYTES
+def _cache_bytes(level: int) -> int:
+    """0 if unknown."""
+    size = _read(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size").strip()
+    return int(size[:-1]) << 10 if size.endswith("K") and size[:-1].isdecimal() else 0
 
 
 def _read(path: str) -> str:
