@@ -48,6 +48,18 @@ class Block:
         return memory_at(self.address, (self.size,), None).copy()
 
 
+class PoolBlock:
+    """Freed in the order of the stream that allocated it."""
+
+    def __init__(self, gpu, queue, size):
+        self._work = gpu._work[queue.handle if queue.handle > 2 else ("default", queue.device)]
+        self._block = gpu.allocate(size, queue.device)
+        self.handle = self._block.address
+
+    def __del__(self):
+        self._work.append((None, [getattr(self, "_block", None)].clear))
+
+
 class Stream:
     def __init__(self, handle):
         self.handle = handle
@@ -81,7 +93,7 @@ class SimulatedGpu:
         kernels.load = self._load
         memory._core_stream = lambda device, stream: stream
         memory._default_resource = lambda queue: SimpleNamespace(
-            allocate=lambda size, stream: self.allocate(size, queue.device)
+            allocate=lambda size, stream: PoolBlock(self, queue, size)
         )
         _dispatch.set_device_tuning(_dispatch.device_tuning()._replace(box_copy_bytes=1 << 60))
 
@@ -136,9 +148,7 @@ class SimulatedGpu:
     def _load(self, plan, device):
         handle = next(self._handles)
         self._plans[handle] = plan
-        return Launch(
-            SimpleNamespace(handle=handle), plan.blocks, plan.threads, source.arguments(plan)
-        )
+        return Launch(None, handle, plan.blocks, plan.threads, source.arguments(plan))
 
     @property
     def _contexts(self):

@@ -388,6 +388,22 @@ def test_memory_outlives_queued_work_and_no_more(gpu, dst_place):
     assert eventually(lambda: not any(owner() for owner in owners))
 
 
+@pytest.mark.parametrize("same_stream", [True, False])
+def test_pool_memory_outlives_queued_work_and_is_held_only_for_another_stream(gpu, same_stream):
+    data, stream = np.arange(64.0).reshape(8, 8), gpu.stream()
+    allocating = stream if same_stream else gpu.stream()
+    dst, src = (rs.asbuffer(x).to(0, stream=allocating) for x in (data * 0, data))
+    dst.copy_(dst.T, stream=stream, blocking=True)
+    owner = src.data
+    references = sys.getrefcount(owner)
+    gpu.make_busy(stream)
+    dst.copy_(src.T, stream=stream)
+    assert sys.getrefcount(owner) == references + (not same_stream)
+    del src, owner
+    rs.asbuffer(data * -1).to(0, stream=allocating)  # The pool would reuse the source's memory.
+    assert np.array_equal(dst.to("cpu", stream=stream).as_numpy(), data.T)
+
+
 class Recorder:
     """A memory resource that notes what is asked of it, and frees at once."""
 

@@ -19,6 +19,7 @@ cdef class NDBuffer:
 
     # Views use those of their base. A critical section on it guards changes.
     cdef Mark _last_write  # None if no write can be unfinished
+    cdef uintptr_t _freed_on  # as in a View
     cdef object _tensor  # the torch tensor, if any, that must hear of writes
     cdef uintptr_t _storage_address  # where that tensor's storage, the owner, was at first
     cdef dict _exported_streams  # those that __cuda_array_interface__ has named, or None

@@ -10,6 +10,7 @@ from restride cimport _transforms as transforms
 from restride._allocation cimport allocate, kind_from, read_device
 from restride._arguments cimport as_tuple, read_index, read_ints, read_itemsize, shown
 from restride._dlpack_abi cimport KIND_CPU, KIND_CUDA
+from restride._driver cimport PER_THREAD_STREAM
 from restride._engine cimport UNWRITTEN, copy_views
 from restride._geometry cimport Draft, byte_strides, describe, is_unique, span_in_bytes
 from restride._indexing cimport apply_key
@@ -53,6 +54,7 @@ cdef class NDBuffer:
         cdef int axis
         view.address = self._address
         view.device = self._device
+        view.freed_on = original(self)._freed_on
         view.ndim = layout.ndim
         view.itemsize = layout.itemsize
         for axis in range(layout.ndim):
@@ -80,7 +82,7 @@ cdef class NDBuffer:
     cdef int record_write(self, int device, object stream, Mark awaited=None) except -1:
         base = original(self)
         if base._tensor is not None:
-            torch_tensors.record_write(base._tensor)
+            torch_tensors.write_recorder()(base._tensor)
         if device == HOST:
             if awaited is not None:
                 replace_mark(base, awaited, None)
@@ -624,6 +626,10 @@ cdef NDBuffer allocated(const Draft* draft, object dtype, int device, stream, re
     buffer = wrap(layout, dtype, owner, address, device, False)
     if device != HOST:
         buffer.record_write(device, stream)  # Other streams must wait even for the allocation.
+        # The default pool frees on the stream that allocated. What a default stream's handle means
+        # then depends on the thread and on cuda.core's settings.
+        if resource is None and buffer._last_write.handle > PER_THREAD_STREAM:
+            buffer._freed_on = buffer._last_write.handle
     if resource is not None:
         buffer._kind = kind_from(resource, device)
     return buffer

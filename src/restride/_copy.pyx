@@ -126,6 +126,7 @@ cdef object read_ndarray(array, View* view, bint* readonly):
     PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
     view.address = <uintptr_t>buffer.buf
     view.device = HOST
+    view.freed_on = 0
     view.ndim = buffer.ndim
     view.itemsize = buffer.itemsize
     for axis in range(buffer.ndim):

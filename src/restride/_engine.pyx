@@ -50,10 +50,15 @@ cdef int copy_views(
         if job.blocking and not on_host:
             job.queue.wait()
             writer[0] = HOST
-        elif has_work and not on_host:
+        elif has_work and not on_host and not are_freed_in_order(dst, src, job.queue):
             written = dst_span(&copy) if dst.device == HOST else Span(0, 0)
             job.queue.hold_memory((dst_owner, src_owner), 2 * count_bytes(&copy.shape), written)
     return 0
+
+
+# Such memory needs no hold, whose event would be a third of a small copy's cost.
+cdef inline bint are_freed_in_order(const View* dst, const View* src, Queue queue) noexcept:
+    return queue.handle != 0 and dst.freed_on == queue.handle and src.freed_on == queue.handle
 
 
 # Even a copy that needs no scratch does this, so that a mistake does not wait for a larger array.

@@ -6,7 +6,9 @@ def stream_handle(stream: object) -> int: ...
 
 @final
 class Launch:
-    def __new__(cls, kernel: object, blocks: int, threads: int, arguments: bytes) -> Self: ...
+    def __new__(
+        cls, kernel: object, function: int, blocks: int, threads: int, arguments: bytes
+    ) -> Self: ...
 
 @final
 class Queue:

@@ -62,9 +62,12 @@ cdef int device_of(uintptr_t stream, int expected, void* expected_context) excep
 cdef class Launch:
     """A loaded kernel, and all its arguments but the two pointers."""
 
-    def __cinit__(self, kernel, unsigned blocks, unsigned threads, bytes arguments not None):
+    def __cinit__(
+        self, kernel, uintptr_t function, unsigned blocks, unsigned threads,
+        bytes arguments not None
+    ):
         self.kernel = kernel
-        self.function = <void*><uintptr_t>int(kernel.handle)
+        self.function = <void*>function
         self.blocks = blocks
         self.threads = threads
         self.arguments = arguments

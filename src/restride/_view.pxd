@@ -9,6 +9,7 @@ cdef enum:
 cdef struct View:
     uintptr_t address  # of element (0, ..., 0)
     int device  # HOST or a CUDA ordinal
+    uintptr_t freed_on  # the stream in whose order the memory will be freed, if known, or 0
     int ndim
     int64_t itemsize
     int64_t shape[MAX_RANK]

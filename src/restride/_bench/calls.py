@@ -14,7 +14,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from importlib import import_module
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -140,19 +140,26 @@ def _asbuffer(library: str, device: Any) -> Cost:
     return _race(device, ours, "cuda.core", _Side("view(a, -1)", {"view": view, "a": array}))
 
 
+# What restride is given: NDBuffers that it allocated, NDBuffers that view the peer's arrays, or
+# those arrays. On the host the first two are alike.
+_Arrays = Literal["own", "views", "peer's"]
+
+
 class _Copies:
     """Small copies between views of two arrays, by restride and by the device's peer."""
 
     _ITEMS = 4096
 
-    def __init__(self, device: Any, ndbuffers: bool = True) -> None:
-        self._device, self._ndbuffers = device, ndbuffers
+    def __init__(self, device: Any, arrays: _Arrays = "own") -> None:
+        self._device, self._arrays = device, arrays
         self._torch = None if isinstance(device, HostDevice) else _load("torch", device)
         self.peer = "numpy" if self._torch is None else "torch"
         library, place = (np, "cpu") if self._torch is None else (self._torch, f"cuda:{device.id}")
         self._src = library.arange(1, self._ITEMS + 1, dtype=library.float32, device=place)
         self._dsts = [library.zeros_like(self._src) for _ in ("ours", "theirs")]
-        self._buffers = restride.asbuffer(self._dsts[0]), restride.asbuffer(self._src)
+        self._buffers = [restride.asbuffer(each) for each in (self._dsts[0], self._src)]
+        if self._torch is not None and arrays == "own":
+            self._buffers = [each.to(device.id, stream=device.stream) for each in self._buffers]
         _wait(device)
 
     def sides(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[_Side, _Side]:
@@ -164,7 +171,7 @@ class _Copies:
             theirs = _Side("copyto(dst, src)", {"copyto": np.copyto, "dst": dst, "src": src})
         else:
             theirs = _Side("dst.copy_(src)", {"dst": dst, "src": src})
-        if not self._ndbuffers:
+        if self._arrays == "peer's":
             names = {"copy": restride.copy, "dst": our_dst, "src": src}
             return _Side("copy(dst, src)", names), theirs
         our_dst, our_src = (each[:size] for each in self._buffers)
@@ -178,14 +185,16 @@ class _Copies:
         return _Side("dst.copy_(src, stream=stream)", names), theirs
 
     def checked(self, cost: Cost) -> Cost:
+        if self._torch is not None and self._arrays == "own":
+            restride.copy(self._dsts[0], self._buffers[0], stream=self._device.stream)
         _wait(self._device)
         if (self._dsts[0] == self._dsts[1]).all():
             return cost
         return Cost("wrong", reason=f"differs from the result of {self.peer}")
 
 
-def _tiny_copy(axes: tuple[int, ...], device: Any, ndbuffers: bool = True) -> Cost:
-    copies = _Copies(device, ndbuffers)
+def _tiny_copy(axes: tuple[int, ...], device: Any, arrays: _Arrays = "own") -> Cost:
+    copies = _Copies(device, arrays)
     ours, theirs = copies.sides((8, 6), axes)
     return copies.checked(_race(device, ours, copies.peer, theirs))
 
@@ -228,7 +237,7 @@ _HOST_CASES: dict[str, Callable[[Any], Cost]] = {
     "reshape": partial(_view, "a.reshape((4, 48))", "a.reshape((4, 48))"),
     "copy_-dense": partial(_tiny_copy, (0, 1)),
     "copy_-transposed": partial(_tiny_copy, (1, 0)),
-    "copy-ndarrays": partial(_tiny_copy, (1, 0), ndbuffers=False),
+    "copy-ndarrays": partial(_tiny_copy, (1, 0), arrays="peer's"),
     "new-shape": _new_shape,
     "asbuffer-numpy": partial(_asbuffer, "numpy"),
     "asbuffer-torch": partial(_asbuffer, "torch"),
@@ -236,6 +245,7 @@ _HOST_CASES: dict[str, Callable[[Any], Cost]] = {
 }
 _DEVICE_CASES: dict[str, Callable[[Any], Cost]] = {
     **{name: _HOST_CASES[name] for name in ("copy_-dense", "copy_-transposed", "new-shape")},
+    "copy_-of-tensors": partial(_tiny_copy, (1, 0), arrays="views"),
     "copy-tensors": _HOST_CASES["copy-ndarrays"],
     "asbuffer-torch": _HOST_CASES["asbuffer-torch"],
 }

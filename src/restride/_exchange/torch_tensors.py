@@ -1,6 +1,7 @@
 """What restride needs of torch."""
 
 import sys
+from functools import cache
 from typing import Any
 
 from restride._layout import StridedLayout
@@ -64,9 +65,10 @@ def storage_error(tensor: Any, name: str) -> BufferError:
     )
 
 
-def record_write(tensor: Any) -> None:
-    """Lets autograd notice that a tensor which it saved has changed."""
-    sys.modules["torch"].autograd.graph.increment_version(tensor)
+@cache
+def write_recorder() -> Any:
+    """The function that lets autograd notice that a tensor which it saved has changed."""
+    return sys.modules["torch"].autograd.graph.increment_version
 
 
 def empty_like(tensor: Any, layout: StridedLayout) -> Any:
