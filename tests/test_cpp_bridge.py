@@ -99,7 +99,8 @@ def test_misuses_do_not_compile():
     source = SOURCES / "misuse.cpp"
     command = *COMPILER, "-std=c++17", "-fsyntax-only", INCLUDE, *cuda_includes(), source
     run(*command)
-    log = run(*command, "-DMISUSE", check=False).stderr
+    no_limit = ["-ferror-limit=0"] if "clang" in run(*COMPILER, "--version").stdout else []
+    log = run(*command, "-DMISUSE", *no_limit, check=False).stderr
     lines = enumerate(source.read_text().splitlines(), start=1)
     cases = {n: line.partition("// error: ")[2] for n, line in lines if "// error: " in line}
     assert len(cases) == 16

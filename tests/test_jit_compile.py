@@ -35,9 +35,10 @@ def ptx(source, **arguments):
 def test_jit_loads_on_first_use():
     script = """if True:
         import sys, restride
-        assert not [m for m in sys.modules if m.startswith(("cuda", "restride._jit", "numba"))]
+        # With CUDA 12, cuda.bindings puts a bare "cuda" there when Python starts.
+        assert not [m for m in sys.modules if m.startswith(("cuda.", "restride._jit", "numba"))]
         restride.jit.Kernel("", "name")
-        assert not [m for m in sys.modules if m.startswith(("cuda", "numba"))]
+        assert not [m for m in sys.modules if m.startswith(("cuda.", "numba"))]
         assert not hasattr(restride, "nonsense")
         sys.modules["cuda"] = None
         restride.jit.compile("", arch="sm_80")

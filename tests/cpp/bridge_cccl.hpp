@@ -5,8 +5,10 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include <cuda/mdspan>
 #include <cuda/std/complex>
+#if CCCL_VERSION >= 3001000
+#include <cuda/mdspan>
+#endif
 
 inline void test_cccl_mdspans() {
   using Extents = cuda::std::dextents<std::int64_t, 2>;
@@ -54,7 +56,9 @@ inline void test_cuda_element_types() {
   CHECK(travels_as<__nv_bfloat16>(kDLBfloat, 16) && travels_as<__nv_bfloat162>(kDLBfloat, 16, 2));
   CHECK(travels_as<__nv_fp8_e4m3>(kDLFloat8_e4m3fn, 8));
   CHECK(travels_as<__nv_fp8_e5m2>(kDLFloat8_e5m2, 8));
+#if __has_include(<cuda_fp4.h>)  // CUDA 12.8, which also brought this type
   CHECK(travels_as<__nv_fp8_e8m0>(kDLFloat8_e8m0fnu, 8));
+#endif
   CHECK(travels_as<__nv_fp8x4_e4m3>(kDLFloat8_e4m3fn, 8, 4));
   CHECK(travels_as<float4>(kDLFloat, 32, 4) && travels_as<uchar3>(kDLUInt, 8, 3));
   CHECK(travels_as<char2>(kDLInt, 8, 2) && travels_as<double2>(kDLFloat, 64, 2));

@@ -1,7 +1,7 @@
 // Device and managed mdspans go to DLPack and back, and a kernel then uses what came back.
 #include <cuda_fp16.h>
 
-#include <cuda/mdspan>
+#include <cuda/std/mdspan>
 #include <restride/dlpack.hpp>
 
 #include "check.hpp"
@@ -9,6 +9,7 @@
 using Extents = cuda::std::dextents<std::int64_t, 2>;
 
 #if CCCL_VERSION >= 3001000
+#include <cuda/mdspan>
 using DeviceMdspan = cuda::device_mdspan<float, Extents, cuda::std::layout_left>;
 using ManagedMdspan = cuda::managed_mdspan<__half, Extents, restride::layout_any_stride>;
 #else

@@ -10,6 +10,16 @@
 #endif
 
 namespace restride {
+namespace detail {
+
+template <class From, class To>
+struct adds_const {};
+template <class From>
+struct adds_const<From, const From> {
+  using type = void;
+};
+
+}  // namespace detail
 
 // Strides count elements, and may be negative or zero. Indices are not checked.
 template <class Element, int Rank>
@@ -32,11 +42,9 @@ class view {
     }
   }
 
-  // A template, as it would otherwise convert a view of const to its own type.
-  template <class Same = Element>
-  RESTRIDE_DETAIL_ANYWHERE constexpr operator view<const Element, Rank>() const {
-    return {data_, extents_, strides_};
-  }
+  template <class Other, class = typename detail::adds_const<Other, Element>::type>
+  RESTRIDE_DETAIL_ANYWHERE constexpr view(const view<Other, Rank>& other)
+      : view(other.data_, other.extents_, other.strides_) {}
 
   RESTRIDE_DETAIL_ANYWHERE static constexpr int rank() { return Rank; }
   RESTRIDE_DETAIL_ANYWHERE constexpr Element* data() const { return data_; }
@@ -59,6 +67,9 @@ class view {
   }
 
  private:
+  template <class, int>
+  friend class view;
+
   // restride/_jit/parameters.py writes these three fields.
   Element* data_ = nullptr;
   index_type extents_[Rank > 0 ? Rank : 1] = {};
