@@ -4,8 +4,10 @@ import copy
 import multiprocessing
 import operator
 import pickle
+import pickletools
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from exchange_cases import LAYOUTS, contents, random_block
@@ -26,6 +28,29 @@ def test_round_trip(protocol, dtype):
             assert (result.readonly, result.base) == (not writable, None)
             assert result.layout.is_dense("K")
             assert not np.shares_memory(result.as_numpy(), source)
+
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        BFLOAT16,
+        BFLOAT16.newbyteorder(),
+        np.dtype((BFLOAT16, (2, 3))),
+        np.dtype([("a", "u1"), (("title", "b"), [("c", BFLOAT16.newbyteorder(), 2)])], align=True),
+    ],
+    ids=["plain", "swapped", "subarray", "record"],
+)
+def test_loading_leaves_the_dtypes_of_other_packages_alone(dtype):
+    stored = pickle.dumps(rs.NDBuffer.empty(2, dtype, "cpu"))
+    loaded = pickle.loads(stored).numpy_dtype
+    assert (loaded, repr(loaded)) == (dtype, repr(dtype))
+    assert BFLOAT16.isnative
+    # The opcode BUILD calls __setstate__, which only the one built-in type here may get.
+    builds = sum(opcode.name == "BUILD" for opcode, _, _ in pickletools.genops(stored))
+    assert builds == (dtype.names is not None)
 
 
 def test_only_the_viewed_elements_are_stored():

@@ -53,6 +53,8 @@ def check(loaded):
 
 def try_one(rng):
     rebuild, arguments, state = (*random_object(rng).__reduce_ex__(rng.choice([2, 5])), None)[:3]
+    if len(arguments) == 9:  # A buffer's dtype may be stored as a recipe.
+        arguments = (*arguments[:4], pickle.loads(pickle.dumps(arguments[4])), *arguments[5:])
     for _ in range(rng.choice([0, 1, 1, 1, 2, 3])):
         if state is not None:
             state = values.mutated(rng, state)

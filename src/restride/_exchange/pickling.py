@@ -12,7 +12,9 @@ every format that was ever written. Its first argument is the format. Format 1 c
     payload          the bytes of the elements
 """
 
+import operator
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,39 @@ from restride._import import asbuffer, from_dlpack
 from restride._layout import StridedLayout
 
 FORMAT = 1
+_FIRST_USER_DTYPE = 256
+
+
+class _Call:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+def _safe_to_load(dtype: np.dtype[Any]) -> object:
+    """NumPy's own pickle of a dtype such as bfloat16 overwrites the loader's only copy of it."""
+    if dtype.subdtype is not None:
+        return _Call(np.dtype, (_safe_to_load(dtype.base), dtype.shape))
+    if dtype.names is not None and dtype.fields is not None:
+        fields = [(*dtype.fields[name], None) for name in dtype.names]
+        record = {
+            "names": dtype.names,
+            "formats": [_safe_to_load(field[0]) for field in fields],
+            "offsets": [field[1] for field in fields],
+            "titles": [field[2] for field in fields],
+            "itemsize": dtype.itemsize,
+        }
+        return _Call(np.dtype, record, dtype.isalignedstruct)
+    if dtype.num < _FIRST_USER_DTYPE:
+        return dtype
+    native = _Call(np.dtype, dtype.type)
+    if dtype.isnative:
+        return native
+    return _Call(operator.methodcaller("newbyteorder", dtype.byteorder), native)
 
 
 def reduce(buffer: NDBuffer, dtype: DType, protocol: int) -> tuple[Any, ...]:
@@ -33,7 +68,8 @@ def reduce(buffer: NDBuffer, dtype: DType, protocol: int) -> tuple[Any, ...]:
     array, shared = block.as_numpy(), protocol >= 5
     payload = pickle.PickleBuffer(array) if shared else array.tobytes()  # type: ignore[arg-type]
     layout = dense.shape, dense.strides, dense.itemsize
-    return rebuild, (FORMAT, *layout, dtype, buffer.device_id, buffer.readonly, shared, payload)
+    stored = dtype if isinstance(dtype, str) else _safe_to_load(dtype)
+    return rebuild, (FORMAT, *layout, stored, buffer.device_id, buffer.readonly, shared, payload)
 
 
 def rebuild(version: object, *state: Any) -> NDBuffer:
