@@ -44,7 +44,7 @@ def _safe_to_load(dtype: np.dtype[Any]) -> object:
     if dtype.subdtype is not None:
         return _Call(np.dtype, (_safe_to_load(dtype.base), dtype.shape))
     if dtype.names is not None and dtype.fields is not None:
-        fields = [(*dtype.fields[name], None) for name in dtype.names]
+        fields: list[Any] = [(*dtype.fields[name], None) for name in dtype.names]
         record = {
             "names": dtype.names,
             "formats": [_safe_to_load(field[0]) for field in fields],
