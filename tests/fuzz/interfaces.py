@@ -44,7 +44,7 @@ def check_against_numpy(buffer, interface):
         array = np.asarray(SimpleNamespace(__array_interface__={**plain, "data": (64, True)}))
     except (TypeError, ValueError, OverflowError):
         return  # restride also takes lists, and sizes that NumPy does not.
-    if buffer.numpy_dtype.subdtype is None:
+    if np.dtype(interface["typestr"]).subdtype is None:  # NumPy would turn it into axes.
         assert (buffer.shape, buffer.itemsize) == (array.shape, array.itemsize)
         assert buffer.numpy_dtype == array.dtype or array.dtype.kind == "V"
         strides = model.live_strides(array.shape, array.strides)
