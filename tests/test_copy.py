@@ -155,6 +155,30 @@ def test_bad_input_is_refused_with_nothing_written(function, make_dst, src, erro
     assert not memory.any()
 
 
+def test_a_destination_is_refused_exactly_if_two_items_share_a_byte():
+    rng, refused = np.random.default_rng(7), 0
+    for _ in range(2000):
+        shape = rng.integers(2, 4, rng.integers(1, 5))
+        strides, itemsize = rng.integers(1, 2 ** rng.integers(3, 8, shape.size)), rng.integers(1, 4)
+        dst = np.ndarray(shape, f"V{itemsize}", np.zeros(1100, "u1"), 0, strides)
+        starts = np.sort(strides @ np.indices(shape).reshape(shape.size, -1))
+        if np.diff(starts).min() >= itemsize:
+            rs.copy(dst, np.empty_like(dst))
+            continue
+        refused += 1
+        with pytest.raises(ValueError, match="overlap itself"):
+            rs.copy(dst, np.empty_like(dst))
+    assert 500 < refused < 1500
+
+
+def test_many_pairs_of_interleaved_axes_are_no_overlap():
+    shape, strides = (2, 3, 4, 4, 4, 2, 4, 2), (1792, 57356, 16, 43017, 320, 7169, 256, 3584)
+    dst = np.ndarray(shape, "u8", np.zeros(260_000, "u1"), 0, strides)
+    src = np.arange(dst.size, dtype="u8").reshape(shape)
+    rs.copy(dst, src)
+    assert np.array_equal(dst, src)
+
+
 @pytest.mark.parametrize(
     ("order", "strides"),
     [("C", (48, 24, 8)), ("F", (8, 32, 64)), ("K", (8, 96, 32)), ((1, 0, -1), (24, 96, 8))],

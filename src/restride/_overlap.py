@@ -1,6 +1,6 @@
 """Exact overlap tests, for the few copies that a look at the bounds cannot settle."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,10 +24,27 @@ def may_overlap(problem: Problem, dst_address: int, src_address: int) -> bool:
 
 
 def dst_may_overlap_itself(problem: Problem, dst_address: int) -> bool:
+    # A search of each group is much shorter than one of the whole, but can only prove a "no".
+    if not any(_items_may_meet(group, dst_address) for group in _interleaved_groups(problem)):
+        return False
+    return _items_may_meet(problem, dst_address)
+
+
+def _interleaved_groups(problem: Problem) -> Iterator[Problem]:
+    """Splits before each axis that steps past all the faster ones, whose span becomes the item."""
+    group = Problem(problem.itemsize, ())
+    for axis in problem.axes:
+        if axis.dst_stride >= group.dst_span:
+            yield group
+            group = Problem(group.dst_span, ())
+        group = Problem(group.itemsize, (*group.axes, axis))
+    yield group
+
+
+def _items_may_meet(problem: Problem, dst_address: int) -> bool:
     extents = [axis.extent for axis in problem.axes]
     strides = [axis.dst_stride for axis in problem.axes]
-    reach = sum((extent - 1) * stride for extent, stride in zip(extents, strides, strict=True))
-    if min(strides) < problem.itemsize or problem.nbytes > reach + problem.itemsize:
+    if problem.nbytes > problem.dst_span or any(stride < problem.itemsize for stride in strides):
         return True
     # Two items first differ along some axis, and shifting both puts one at index 0 of it.
     rest = _phantom(dst_address, problem.itemsize, extents, strides)

@@ -42,6 +42,10 @@ class Problem(NamedTuple):
     def nbytes(self) -> int:
         return self.itemsize * prod(axis.extent for axis in self.axes)
 
+    @property
+    def dst_span(self) -> int:
+        return self.itemsize + sum((axis.extent - 1) * axis.dst_stride for axis in self.axes)
+
 
 def ceil_div(value: int, divisor: int) -> int:
     return -(-value // divisor)
