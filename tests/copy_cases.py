@@ -62,6 +62,11 @@ def random_placement(rng, shape, itemsize, *, is_source, whole_items=False):
             continue
         strides[axis] = -step if rng.random() < flips else step
         step *= shape[axis]
+    return place(rng, shape, strides, itemsize, odd_bytes)
+
+
+def place(rng, shape, strides, itemsize, odd_bytes):
+    """`odd_bytes` is the chance of an address that is aligned to nothing."""
     grain = 1 if rng.random() < odd_bytes else int(rng.choice([itemsize & -itemsize, 16, 64]))
     lead = 2 * 64 + int(rng.integers(64)) // grain * grain
     low, high = Placement(shape, tuple(strides), itemsize, 0, 0).span
@@ -75,6 +80,50 @@ def random_pair(rng, max_bytes, *, itemsizes=ITEMSIZES, whole_items=False):
         random_placement(rng, shape, itemsize, is_source=is_source, whole_items=whole_items)
         for is_source in (False, True)
     )
+
+
+def windowed_strides(rng, shape, itemsize):
+    """A source's: any number of axes may repeat, overlap, or differ by less than an item."""
+    pitches = [0, 1, itemsize, itemsize, itemsize, int(rng.integers(200)), 1024, 4096]
+    strides = []
+    for extent in shape:
+        stride = int(rng.choice([pitch for pitch in pitches if pitch * extent < 1 << 18]))
+        if rng.random() < 0.3:
+            stride += int(rng.choice([1, itemsize, 2 * itemsize, 64]))
+        pitches += [stride, stride * extent]
+        strides.append(-stride if rng.random() < 0.2 else stride)
+    return strides
+
+
+def interleaved_strides(rng, shape, itemsize):
+    """A destination's: in pairs of axes, neither steps past the reach of the other."""
+    order = rng.permutation(len(shape)).tolist()
+    strides, step = [0] * len(shape), itemsize
+    while order:
+        axes = [order.pop()]
+        if order and rng.random() < 0.5:
+            axes.append(order.pop())
+            # Coprime multiples first meet after as many steps as the shorter axis has items.
+            least = min(shape[a] for a in axes)
+            strides[axes[0]], strides[axes[1]] = step * least, step * (least + 1)
+        else:
+            strides[axes[0]] = step
+        step += sum((shape[a] - 1) * strides[a] for a in axes)
+        step += int(rng.choice([0, 0, 0, 1, itemsize, step]))
+    return [-stride if rng.random() < 0.2 else stride for stride in strides]
+
+
+def tangled_pair(rng, max_bytes, *, itemsizes=ITEMSIZES):
+    """Layouts that slicing cannot make, on one side or both."""
+    while True:
+        dst, src = random_pair(rng, max_bytes, itemsizes=itemsizes)
+        shape, itemsize, kind = dst.shape, dst.itemsize, rng.random()
+        if kind < 0.4:
+            dst = place(rng, shape, interleaved_strides(rng, shape, itemsize), itemsize, 0.3)
+        if kind > 0.2:
+            src = place(rng, shape, windowed_strides(rng, shape, itemsize), itemsize, 0.3)
+        if dst.size < 40 * max_bytes:
+            return dst, src
 
 
 def random_block(rng, size):

@@ -34,9 +34,9 @@ def small_scale_tuning(rng, *, boxed):
     return tuning
 
 
-def random_device_pair(rng, max_bytes):
+def random_device_pair(rng, max_bytes, make_pair=random_pair):
     while True:
-        dst, src = random_pair(rng, max_bytes, itemsizes=ITEMSIZES)
+        dst, src = make_pair(rng, max_bytes, itemsizes=ITEMSIZES)
         if dst.size > max_bytes // 100:
             return dst, src
 

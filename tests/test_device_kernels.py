@@ -7,7 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from copy_cases import expected_block, first_items, random_block, simplified
+from copy_cases import (
+    expected_block,
+    first_items,
+    random_block,
+    random_pair,
+    simplified,
+    tangled_pair,
+)
 from device_cases import ALL_FEATURES, features, random_device_pair, small_scale_tuning
 
 import restride as rs
@@ -32,10 +39,10 @@ def plan_for(dst, src, tuning):
     return plan_device(problem, *(offset % 32 for offset in first_items(dst, src)), tuning)
 
 
-def generate(rng, count):
+def generate(rng, count, make_pair=random_pair):
     cases = []
     while len(cases) < count:
-        dst, src = random_device_pair(rng, 80_000)
+        dst, src = random_device_pair(rng, 80_000, make_pair)
         if plan := plan_for(dst, src, small_scale_tuning(rng, boxed=rng.random() < 0.6)):
             cases.append((dst, src, plan))
     return cases
@@ -69,7 +76,7 @@ def test_kernel_phases_match_numpy_on_the_host(tmp_path, rounds):
     _dispatch.set_host_tuning(
         _dispatch.host_tuning()._replace(loop_items=1 << 60, loop_bytes=1 << 60)
     )
-    cases = generate(rng, len(rounds(700)))
+    cases = generate(rng, len(rounds(700))) + generate(rng, len(rounds(150)), tangled_pair)
     emulators = build_emulators([plan for *_, plan in cases], tmp_path)
     for (dst, src, plan), emulate in zip(cases, emulators, strict=True):
         dst_block, src_block = random_block(rng, dst.size), random_block(rng, src.size)

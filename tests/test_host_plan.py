@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from copy_cases import random_placement
 
+from restride._host_program import HostProgram
 from restride._plan.axes import Axis, Problem, count_visits
 from restride._plan.host import HostTuning, plan_host
 
@@ -59,3 +60,11 @@ def test_pitches_that_share_cache_sets_are_staged():
     unlucky, lucky = (plan_host(permutation((n, n), (1, 0), 8), TUNING) for n in (12800, 5000))
     assert unlucky.staging_bytes
     assert not lucky.staging_bytes
+
+
+def test_staging_does_not_scatter_a_permute_over_too_many_windows():
+    """The source's rows overlap, and their pitch would otherwise call for staging."""
+    problem = Problem(1, (Axis(3, 1024, 1), Axis(15, 1025, 3), Axis(16, 40, 45)))
+    plan = plan_host(problem, TUNING._replace(instruction_set="avx512", rows_per_cache_set=0))
+    assert plan.kernel == "permute"
+    HostProgram(plan, "portable")  # Derives the windows, on any processor.

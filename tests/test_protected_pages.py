@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from copy_cases import expected_block, random_pair, random_placement, random_shape
+from copy_cases import expected_block, random_pair, random_placement, random_shape, tangled_pair
 from fenced_memory import FencedMemory
 from test_copy_generated import all_paths, all_variants, path_taken, small_scale_tuning, variants
 
@@ -46,6 +46,15 @@ def test_every_kernel_stays_within_the_spans(instruction_set, rounds):
         pair = random_pair(rng, int(rng.choice([600, 8_000, 60_000])))
         missing -= copy_at_both_ends(*pair, *memories)
     assert not missing
+
+
+@pytest.mark.parametrize("instruction_set", instruction_sets())
+def test_windows_and_interleaved_axes_stay_within_the_spans(instruction_set, rounds):
+    rng = np.random.default_rng(list(instruction_set.encode()))
+    memories = FencedMemory(16 << 20), FencedMemory(16 << 20).fill_and_freeze(0)
+    for _ in rounds(800):
+        _dispatch.set_host_tuning(small_scale_tuning(rng, instruction_set, 1))
+        copy_at_both_ends(*tangled_pair(rng, int(rng.choice([2_000, 40_000]))), *memories)
 
 
 @pytest.mark.parametrize("instruction_set", instruction_sets())

@@ -140,8 +140,7 @@ def plan_device(
     units = Problem(unit_bytes, axes)
 
     low, high = src_bounds(axes, unit_bytes)
-    dst_span = unit_bytes + sum((axis.extent - 1) * axis.dst_stride for axis in axes)
-    index_bits = 32 if max(high - low, dst_span) <= tuning.narrow_index else 64
+    index_bits = 32 if max(high - low, units.dst_span) <= tuning.narrow_index else 64
 
     if problem.nbytes >= tuning.box_copy_bytes:
         misalignments = dst_misalignment, src_misalignment

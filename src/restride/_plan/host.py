@@ -1,40 +1,22 @@
 """Plans a copy on the CPU. `_cpu/walker.cpp` shows how a plan is run."""
 
-from collections.abc import Callable, Iterable
 from math import prod
 from typing import NamedTuple
 
-from restride._plan.axes import (
-    Axis,
-    Loop,
-    Nest,
-    Problem,
-    ceil_div,
-    count_visits,
-    round_up,
-    src_bounds,
-)
+from restride._plan.axes import Axis, Loop, Nest, Problem, ceil_div, count_visits, src_bounds
 from restride._plan.box import Box, BoxGoal, axes_between_rows, choose_box, leading_run
 from restride._plan.host_kernels import (
     LINE_BYTES,
     VECTOR_BYTES,
     HostKernel,
-    KernelChoice,
     Option,
     Sweep,
     choose_kernel,
 )
-from restride._plan.host_staging import (
-    PAGE_BYTES,
-    Staging,
-    copy_rows,
-    crowds_cache,
-    overreads,
-    pack,
-    regroup,
-)
+from restride._plan.host_slabs import choose_slab, slab_loops
+from restride._plan.host_staging import PAGE_BYTES, Staging, pack, regroup, stage_rows
 
-CARRY_BYTES = 2 * LINE_BYTES + 8
+CARRY_BYTES = 2 * LINE_BYTES + 8  # sizeof(Carry) in _cpu/program.hpp
 MAX_SCRATCH_BYTES = 1 << 20
 
 
@@ -179,54 +161,43 @@ def _stretch_bytes(box: Box) -> int:
 
 
 def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
-    nbytes = whole.nbytes
     streamed = (
-        nbytes >= tuning.stream_bytes
+        whole.nbytes >= tuning.stream_bytes
         and leading_run(whole.axes, whole.itemsize)[1] >= tuning.stream_run_bytes
     )
-    piece_bytes = tuning.streamed_piece_bytes if streamed else tuning.cached_piece_bytes
-    itemsize = ceil_div(whole.itemsize, ceil_div(whole.itemsize, piece_bytes))
-    pieces: Nest = ()
-    if itemsize < whole.itemsize:
-        pieces = (Loop(whole.itemsize, itemsize, 1, 1),)
-        goal = goal._replace(max_bytes=0)
-
-    touched_bytes = _touched_bytes(whole)
+    problem, pieces = _cut_items(
+        whole, tuning.streamed_piece_bytes if streamed else tuning.cached_piece_bytes
+    )
+    itemsize, touched_bytes = problem.itemsize, _touched_bytes(whole)
     # The hardware follows a long item by itself; a burst of requests would only stall it.
     prefetched = streamed or (touched_bytes >= tuning.prefetch_bytes and itemsize < PAGE_BYTES // 4)
+    if pieces:
+        goal = goal._replace(max_bytes=0)
     if not prefetched:
         goal = goal._replace(min_bytes=goal.min_bytes * 8)
-    problem = Problem(itemsize, whole.axes)
+
     box, (cycles, choice) = _cheapest_box(problem, tuning, goal, streamed)
+    streamed = streamed and box.run_bytes >= LINE_BYTES
     regrouped = regroup(problem, box, VECTOR_BYTES[tuning.instruction_set], cycles)
     staging, choice = regrouped or (None, choice)
-    streamed = streamed and box.run_bytes >= LINE_BYTES
-    slab = _choose_slab(box, itemsize, choice, tuning.slab_bytes)
-    run_bytes = itemsize * prod(slab[: box.run_rank])
+    slab = choose_slab(box, itemsize, choice, tuning.slab_bytes)
+    staging = staging or stage_rows(problem, box, choice, slab, tuning.rows_per_cache_set)
 
-    if staging is None and (
-        overreads(problem, box, choice, slab)
-        or crowds_cache(box, itemsize, tuning.rows_per_cache_set)
-    ):
-        staging = copy_rows(box)
-    in_strides = list(staging.strides) if staging else [axis.src_stride for axis in box.axes]
-    dst_strides = [axis.dst_stride for axis in box.axes]
+    in_strides = staging.strides if staging else [axis.src_stride for axis in box.axes]
+    along_runs, across_runs = slab_loops(box, slab, in_strides)
+    run_bytes = itemsize * prod(slab[: box.run_rank])
     between_runs = range(box.run_rank, len(box.axes))
-    out_strides, output_bytes = dst_strides, 0
+    out_strides = dst_strides = [axis.dst_stride for axis in box.axes]
+    output_bytes = 0
     if streamed and choice.kernel != "rows":
         out_strides, output_bytes = pack(dst_strides, slab, between_runs, run_bytes)
-
-    def slab_grid(axes: Iterable[int]) -> Nest:
-        loops = (Loop(box.axes[a].extent, slab[a], in_strides[a], dst_strides[a]) for a in axes)
-        return tuple(loop for loop in loops if loop.visits > 1)
-
-    along_runs = slab_grid(range(box.run_rank))
-    # Ordinary stores have to read their lines first.
-    dst_rows, dst_row_bytes = _dst_rows(box, itemsize) if prefetched and not streamed else ((), 0)
     run_reads = out_strides if output_bytes else in_strides
     runs = tuple(Loop(slab[a], 1, run_reads[a], dst_strides[a]) for a in between_runs)
+
+    # Ordinary stores have to read their lines first.
+    dst_rows, dst_row_bytes = _dst_rows(box, itemsize) if prefetched and not streamed else ((), 0)
     grid = pieces + box.grid
-    work = max(nbytes * (1 + cycles) / 2, touched_bytes / 4)
+    work = max(whole.nbytes * (1 + cycles) / 2, touched_bytes / 4)
     useful_threads = int(work / tuning.bytes_per_thread)
     return HostPlan(
         sweep=choice.sweep(itemsize, list(map(Axis, slab, in_strides, out_strides))),
@@ -238,7 +209,7 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
         row_bytes=box.row_bytes,
         dst_rows=dst_rows,
         dst_row_bytes=dst_row_bytes,
-        slabs=along_runs + slab_grid(sorted(between_runs, key=lambda a: abs(in_strides[a]))),
+        slabs=along_runs + across_runs,
         slabs_per_run=count_visits(along_runs),
         runs=runs if streamed else (),
         run_bytes=run_bytes,
@@ -249,41 +220,19 @@ def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
     )
 
 
+def _cut_items(whole: Problem, piece_bytes: int) -> tuple[Problem, Nest]:
+    """The copy of each item's first piece, and the loop from piece to piece if there are more."""
+    itemsize = ceil_div(whole.itemsize, ceil_div(whole.itemsize, piece_bytes))
+    if itemsize == whole.itemsize:
+        return whole, ()
+    return Problem(itemsize, whole.axes), (Loop(whole.itemsize, itemsize, 1, 1),)
+
+
 def _touched_bytes(problem: Problem) -> int:
     """Of both sides, with the gaps that share a line with an item."""
     low, high = src_bounds(problem.axes, problem.itemsize)
-    dst_span = problem.itemsize + sum((x.extent - 1) * x.dst_stride for x in problem.axes)
     most = problem.nbytes * ceil_div(LINE_BYTES, problem.itemsize)
-    return min(high - low, most) + min(dst_span, most)
-
-
-def _choose_slab(box: Box, itemsize: int, choice: KernelChoice, slab_bytes: int) -> list[int]:
-    """Whole cells of the kernel, and enough of them to hide the cost of a call.
-
-    Along the box's run, a slab holds some whole axes and a part of the next, so it has no gaps.
-    """
-    extents = [axis.extent for axis in box.axes]
-    slab = choice.least_extents(box.axes)
-    for a in reversed(range(1, box.run_rank)):
-        if slab[a] > 1:
-            slab[:a] = extents[:a]
-            break
-
-    def grow(a: int, is_enough: Callable[[], bool]) -> None:
-        least = slab[a]
-        # Slabs that slide back write their runs twice; cells that do so stay in the cache.
-        while slab[a] < extents[a] and not (
-            is_enough() and round_up(extents[a], slab[a]) <= extents[a] * 1.07
-        ):
-            slab[a] = min(slab[a] + max(least, slab[a] // (8 * least) * least), extents[a])
-
-    for a in range(box.run_rank):
-        grow(a, lambda: itemsize * prod(slab[: box.run_rank]) >= max(slab_bytes, LINE_BYTES))
-        if slab[a] < extents[a]:
-            break
-    for a in sorted(range(box.run_rank, len(slab)), key=lambda a: abs(box.axes[a].src_stride)):
-        grow(a, lambda: itemsize * prod(slab) >= slab_bytes)
-    return slab
+    return min(high - low, most) + min(problem.dst_span, most)
 
 
 def _dst_rows(box: Box, itemsize: int) -> tuple[Nest, int]:

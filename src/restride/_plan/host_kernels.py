@@ -14,7 +14,7 @@ LANE_BYTES = 16
 SHUFFLE_BYTES = 32
 LINE_BYTES = 64
 PIXEL_BYTES = 3
-MAX_WINDOWS = 16
+MAX_WINDOWS = 16  # kMaxWindows in _cpu/program.hpp
 # Below this an item's own bookkeeping outweighs a second pass through scratch.
 MIN_ROW_ITEM_BYTES = 256
 
@@ -137,6 +137,13 @@ def _permutes(box: Box, itemsize: int) -> Iterator[Option]:
             return
         whole.append((axis.extent, axis.src_stride))
         span += (axis.extent - 1) * axis.dst_stride
+
+
+def has_too_many_windows(sweep: Sweep) -> bool:
+    if sweep.kernel != "permute":
+        return False
+    starts = offsets(((loop.extent, loop.src_stride) for loop in sweep.inner), LINE_BYTES)
+    return _count_windows(starts, sweep.itemsize, LINE_BYTES) > MAX_WINDOWS
 
 
 def _count_windows(starts: list[int], itemsize: int, window_bytes: int) -> int:

@@ -14,6 +14,7 @@ from restride._plan.host_kernels import (
     KernelChoice,
     Sweep,
     choose_kernel,
+    has_too_many_windows,
 )
 
 PAGE_BYTES = 4096
@@ -30,7 +31,21 @@ class Staging(NamedTuple):
     nbytes: int
 
 
-def overreads(whole: Problem, box: Box, choice: KernelChoice, slab: list[int]) -> bool:
+def stage_rows(
+    whole: Problem, box: Box, choice: KernelChoice, slab: list[int], rows_per_set: int
+) -> Staging | None:
+    """A plain copy of the box's rows, if the kernel needs one or would gain from it."""
+    if _overreads(whole, box, choice, slab):
+        return _copy_rows(box)
+    if not _crowds_cache(box, whole.itemsize, rows_per_set):
+        return None
+    staging = _copy_rows(box)
+    # Rows that overlap in the source share a permute's windows. Their copies do not.
+    staged = [Axis(n, stride, 0) for n, stride in zip(slab, staging.strides, strict=True)]
+    return None if has_too_many_windows(choice.sweep(whole.itemsize, staged)) else staging
+
+
+def _overreads(whole: Problem, box: Box, choice: KernelChoice, slab: list[int]) -> bool:
     """Whether the kernel's loads could leave the memory that the source is known to have."""
     itemsize = whole.itemsize
     if choice.kernel != "shuffle":
@@ -41,7 +56,7 @@ def overreads(whole: Problem, box: Box, choice: KernelChoice, slab: list[int]) -
     return high - low < LANE_BYTES or bool(axes_between_rows(whole.axes, itemsize, PAGE_BYTES - 1))
 
 
-def crowds_cache(box: Box, itemsize: int, rows_per_set: int) -> bool:
+def _crowds_cache(box: Box, itemsize: int, rows_per_set: int) -> bool:
     """Rows whose pitch is near a multiple of the page size evict each other before their use."""
     if itemsize >= min(LINE_BYTES, box.row_bytes):
         return False
@@ -50,7 +65,7 @@ def crowds_cache(box: Box, itemsize: int, rows_per_set: int) -> bool:
     return max(sets.values()) > rows_per_set
 
 
-def copy_rows(box: Box) -> Staging:
+def _copy_rows(box: Box) -> Staging:
     src_strides = [axis.src_stride for axis in box.axes]
     extents = [axis.extent for axis in box.axes]
     strides, nbytes = pack(src_strides, extents, box.row_axes, box.row_bytes)
@@ -80,7 +95,7 @@ def regroup(
         second_cycles, second = choose_kernel(outward, itemsize, vector_bytes)
         extents = [axis.extent for axis in axes]
         cycles = first_cycles + second_cycles + 1
-        if cycles < direct_cycles and not overreads(whole, inward, first, extents):
+        if cycles < direct_cycles and not _overreads(whole, inward, first, extents):
             staging = Staging(first.sweep(itemsize, axes), 0, tuple(strides), nbytes)
             direct_cycles, best = cycles, (staging, second)
     return best
