@@ -1,6 +1,8 @@
 // Runs the GPU kernels' phases in plain loops, and counts what a GPU would not forgive.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstdint>
 #include <cstring>
 
@@ -18,9 +20,20 @@ struct Call {
 
 constexpr int kMaxSharedBytes = 48 << 10;
 
+// Shared memory ends at an inaccessible page, so a gather that reads past it ends the test run.
+inline char* end_of_shared() {
+  constexpr size_t kHalf = 64 << 10;
+  static char* const end = [] {
+    void* pages = mmap(nullptr, 2 * kHalf, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(pages, kHalf, PROT_READ | PROT_WRITE);
+    return static_cast<char*>(pages) + kHalf;
+  }();
+  return end;
+}
+
 struct CheckedMemory {
   static inline Call* call;
-  alignas(128) static inline char shared[kMaxSharedBytes];
+  static inline char* shared;
   static inline bool loaded[kMaxSharedBytes / 16];
   static inline int shared_bytes;
 
@@ -80,7 +93,7 @@ void emulate_box(Call* call) {
   static_assert(Kernel::kSharedBytes <= kMaxSharedBytes);
   typename Kernel::Arguments arguments;
   if (!unpack<Kernel>(call, arguments)) return;
-  char* const shared = CheckedMemory::shared;
+  char* const shared = CheckedMemory::shared = end_of_shared() - Kernel::kSharedBytes;
   CheckedMemory::shared_bytes = Kernel::kSharedBytes;
   for (unsigned number = 0; number < call->blocks; ++number) {
     std::memset(shared, 0xA5, Kernel::kSharedBytes);
