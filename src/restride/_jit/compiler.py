@@ -42,7 +42,7 @@ class Compiled:
             raise ValueError(f'Numba links LTO-IR, not {self.output}: compile with output="ltoir"')
         from restride._jit.numba_link import import_numba_cuda
 
-        return import_numba_cuda().LTOIR(self.code)
+        return import_numba_cuda("linking into Numba").LTOIR(self.code)
 
 
 def compile(

@@ -1,4 +1,4 @@
-"""Finds a numba-cuda that can link LTO-IR."""
+"""Finds a usable numba-cuda, or says what to install."""
 
 import importlib
 import re
@@ -14,8 +14,8 @@ _INSTALL_HINT = (
 )
 
 
-def import_numba_cuda() -> Any:
-    needed = f"linking into Numba needs numba-cuda {OLDEST_VERSION} or later"
+def import_numba_cuda(purpose: str) -> Any:
+    needed = f"{purpose} needs numba-cuda {OLDEST_VERSION} or later"
     # Without this package, `numba.cuda` is Numba's own retired target.
     try:
         installed = metadata.version("numba-cuda")
