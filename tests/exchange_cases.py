@@ -1,7 +1,10 @@
 """Frameworks as producers and consumers. Each makes and reads its arrays without restride."""
 
+import functools
 import importlib
+from types import SimpleNamespace
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import ml_dtypes  # noqa: F401 (teaches NumPy its dtypes)
 import numpy as np
@@ -60,7 +63,7 @@ def contents(array):
 class Framework:
     dtypes = DTYPES
     produces = consumes = tuple(LAYOUTS)
-    writable = True
+    writable = shares_read_only = True
 
     def __init__(self, module):
         self.module = importlib.import_module(module)
@@ -117,6 +120,15 @@ class Jax(Framework):
     def __init__(self, platform):
         super().__init__("jax")
         self.device = self.module.devices(platform)[0]
+
+    @functools.cached_property
+    def shares_read_only(self):
+        """JAX 0.10 asks for a legacy capsule, which would lose the flag, and so gets a copy."""
+        array = np.zeros(1, "f4")
+        spy = SimpleNamespace(__dlpack_device__=array.__dlpack_device__)
+        spy.__dlpack__ = Mock(wraps=array.__dlpack__)
+        self.module.numpy.from_dlpack(spy)
+        return spy.__dlpack__.call_args.kwargs.get("max_version") is not None
 
     def produce(self, block, layout):
         return self.module.device_put(layout.view(block).copy(), self.device)
@@ -228,8 +240,7 @@ def check_pair(producer, consumer):
         assert contents(consumer.read(result)) == contents(expected), (dtype, name)
         if expected.size:
             assert buffer.data_ptr == producer.address(array), (dtype, name)
-            # JAX asks for a legacy capsule, which would lose the read-only flag.
-            is_shared = producer.writable or not isinstance(consumer, Jax)
+            is_shared = producer.writable or consumer.shares_read_only
             assert (consumer.address(result) == buffer.data_ptr) == is_shared, (dtype, name)
     return len(cases)
 
