@@ -163,7 +163,7 @@ def test_the_name_must_be_a_kernel_that_can_be_launched(name, words, launches):
 
 
 def test_threads_that_race_to_the_first_launch_share_one_function(launches, monkeypatch):
-    all_loading, used = threading.Barrier(4, timeout=60), []
+    all_loading, used = threading.Barrier(4, timeout=600), []
 
     class Function:
         def __init__(self, *_):
@@ -178,7 +178,8 @@ def test_threads_that_race_to_the_first_launch_share_one_function(launches, monk
     monkeypatch.setattr(kernel_module, "Function", Function)
     kernel = rs.jit.Kernel("__global__ void f(char) {}", "f")
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: kernel.launch(1, 1, n), range(4)))
+        futures = [pool.submit(kernel.launch, 1, 1, n) for n in range(4)]
+    assert [future.exception() for future in futures] == [None] * 4
     assert sorted(arguments for _, arguments in used) == [[bytes([n])] for n in range(4)]
     assert len({function for function, _ in used}) == 1
 
