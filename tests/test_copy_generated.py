@@ -113,7 +113,7 @@ def test_large_copies_match_numpy_under_the_real_thresholds(instruction_set, rou
     streamed = 0
     for _ in rounds(12):
         itemsize = int(rng.choice([1, 2, 3, 4, 8, 12, 16]))
-        while np.prod(shape := random_shape(rng, 12_000_000 // itemsize)) * itemsize < 8_500_000:
+        while np.prod(shape := random_shape(rng, 15_000_000 // itemsize)) * itemsize < 11_500_000:
             pass
         dst = random_placement(rng, shape, itemsize, is_source=False)
         src = random_placement(rng, shape, itemsize, is_source=True)

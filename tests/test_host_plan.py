@@ -68,3 +68,12 @@ def test_staging_does_not_scatter_a_permute_over_too_many_windows():
     plan = plan_host(problem, TUNING._replace(instruction_set="avx512", rows_per_cache_set=0))
     assert plan.kernel == "permute"
     HostProgram(plan, "portable")  # Derives the windows, on any processor.
+
+
+def test_a_broadcast_stays_in_the_cache_for_longer():
+    def plan(rows, src_stride):
+        return plan_host(Problem(4096, (Axis(rows, src_stride, 4096),)), TUNING)
+
+    assert plan(4000, 8192).streamed
+    assert not plan(4000, 0).streamed
+    assert plan(8000, 0).streamed

@@ -24,7 +24,7 @@ def detect_tuning() -> HostTuning:
     tuning = HostTuning(
         instruction_set=instruction_set(),
         threads=default_threads(),
-        stream_bytes=cache_bytes // 4,
+        stream_bytes=cache_bytes // 3,
         prefetch_bytes=cache_bytes // 2,
     )
     # The L2 cache holds a box, its staged copy and the next box.

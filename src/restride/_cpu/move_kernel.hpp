@@ -28,7 +28,10 @@ struct LongMove {
   int64_t size;
   RESTRIDE_INLINE void operator()(char* to, const char* from) const {
     const int64_t last = size - kLineBytes;
-    for (int64_t i = 0; i < last; i += kLineBytes) move<kLineBytes>(to + i, from + i);
+    move<kLineBytes>(to, from);
+    // Stores that cross lines cost double.
+    int64_t i = kLineBytes - reinterpret_cast<uintptr_t>(to) % kLineBytes;
+    for (; i < last; i += kLineBytes) move<kLineBytes>(to + i, from + i);
     move<kLineBytes>(to + last, from + last);
   }
 };
@@ -75,7 +78,6 @@ RESTRIDE_INLINE void fill(char* dst, const char* item, int64_t bytes) {
   for (int i = 0; i < kLineBytes; i += Size) move<Size>(line + i, item);
   const int64_t last = bytes - kLineBytes;
   move<kLineBytes>(dst, line);
-  // Stores that cross lines cost double.
   const int64_t start = -reinterpret_cast<uintptr_t>(dst) % kLineBytes / Size * Size;
   for (int64_t i = start; i < last; i += kLineBytes) move<kLineBytes>(dst + i, line);
   move<kLineBytes>(dst + last, line);

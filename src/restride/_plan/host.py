@@ -161,8 +161,10 @@ def _stretch_bytes(box: Box) -> int:
 
 
 def _plan_with(whole: Problem, tuning: HostTuning, goal: BoxGoal) -> HostPlan:
+    # A broadcast source leaves the whole cache to the destination.
+    distinct_bytes = whole.itemsize * prod(axis.extent for axis in whole.axes if axis.src_stride)
     streamed = (
-        whole.nbytes >= tuning.stream_bytes
+        whole.nbytes + 2 * distinct_bytes >= 3 * tuning.stream_bytes
         and leading_run(whole.axes, whole.itemsize)[1] >= tuning.stream_run_bytes
     )
     problem, pieces = _cut_items(
