@@ -82,7 +82,7 @@ fuzz: build-address
 lint: .venv/.restride
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(CYTHON_FILES)
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON_FILES)
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/mypy
 
