@@ -11,7 +11,7 @@ from typing import Any
 MAX_DISK_BYTES = 256 << 20
 MAX_MEMORY_BYTES = 64 << 20
 # A folder of our own, as old files in it get deleted.
-_SUBFOLDER = "restride-kernels"
+SUBFOLDER = "restride-kernels"
 _CHECKSUM_BYTES = 32
 
 
@@ -43,13 +43,13 @@ def write(key: str, content: bytes) -> None:
     _memory()[name] = content
     with suppress(OSError):
         if folder := directory():
-            _disk(folder)[name] = _checksum(name, content) + content
+            _disk(folder)[name] = seal(name, content)
 
 
 def usage(folder: Path) -> tuple[int, int]:
     """The number of files on disk, and their bytes. Like `clear`, it needs no CUDA package."""
     sizes = []
-    for parent, _, names in os.walk(folder / _SUBFOLDER):
+    for parent, _, names in os.walk(folder / SUBFOLDER):
         for name in names:
             with suppress(OSError):  # Another process may have evicted it.
                 sizes.append(os.path.getsize(os.path.join(parent, name)))
@@ -59,7 +59,7 @@ def usage(folder: Path) -> tuple[int, int]:
 def clear(folder: Path) -> None:
     """Remove the entries on disk, and nothing else in the folder."""
     failures: list[OSError] = []
-    for parent, _, names in os.walk(folder / _SUBFOLDER, onerror=failures.append):
+    for parent, _, names in os.walk(folder / SUBFOLDER, onerror=failures.append):
         for name in names:
             with suppress(FileNotFoundError):
                 os.unlink(os.path.join(parent, name))
@@ -68,23 +68,26 @@ def clear(folder: Path) -> None:
             raise failure
 
 
+def seal(name: bytes, content: bytes) -> bytes:
+    """An entry for the disk: a checksum, then the content."""
+    return hashlib.sha256(name + content).digest() + content
+
+
+def unseal(name: bytes, entry: bytes) -> bytes | None:
+    """The content, or None if damaged. Loaders trust their code, so a truncated one could crash."""
+    content = entry[_CHECKSUM_BYTES:]
+    return content if entry == seal(name, content) else None
+
+
 def _read_disk(name: bytes) -> bytes | None:
     with suppress(KeyError, OSError):
         if folder := directory():
-            entry: bytes = _disk(folder)[name]
-            content = entry[_CHECKSUM_BYTES:]
-            # The driver trusts what it loads, so a truncated entry could crash it.
-            if entry[:_CHECKSUM_BYTES] == _checksum(name, content):
-                return content
+            return unseal(name, _disk(folder)[name])
     return None
 
 
 def _name(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
-
-
-def _checksum(name: bytes, content: bytes) -> bytes:
-    return hashlib.sha256(name + content).digest()
 
 
 @lru_cache(maxsize=1)
@@ -98,4 +101,4 @@ def _memory() -> Any:
 def _disk(folder: Path) -> Any:
     from cuda.core.utils import FileStreamProgramCache
 
-    return FileStreamProgramCache(folder / _SUBFOLDER, max_size_bytes=MAX_DISK_BYTES)
+    return FileStreamProgramCache(folder / SUBFOLDER, max_size_bytes=MAX_DISK_BYTES)

@@ -28,7 +28,6 @@ _ENTRY = "restride_random_fill"
 _SIGNATURE = "void(uint64, uint64, uint64, uint64, uint64, float64, float64)"
 # ctypes releases the GIL around such a call.
 _PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 5, *[ctypes.c_double] * 2)
-_CHECKSUM_BYTES = 32
 
 _owners_of_code: list[object] = []
 
@@ -95,20 +94,13 @@ def _target_machine() -> Any:
 def _path(key: str) -> Path | None:
     folder = cache.directory()
     name = hashlib.sha256(key.encode()).hexdigest()
-    return folder / "restride-kernels" / "random" / name if folder else None
-
-
-def _checksum(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+    return folder / cache.SUBFOLDER / "random" / name if folder else None
 
 
 def _read(key: str) -> bytes | None:
     with suppress(OSError):
         if path := _path(key):
-            entry = path.read_bytes()
-            code = entry[_CHECKSUM_BYTES:]
-            if entry[:_CHECKSUM_BYTES] == _checksum(key, code):
-                return code
+            return cache.unseal(key.encode(), path.read_bytes())
     return None
 
 
@@ -118,5 +110,5 @@ def _write(key: str, code: bytes) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 draft = Path(folder, "draft")
-                draft.write_bytes(_checksum(key, code) + code)
+                draft.write_bytes(cache.seal(key.encode(), code))
                 os.replace(draft, path)
