@@ -15,7 +15,7 @@ LOADED_ON_IMPORT = {
     "_api": "contiguous copy handlers import_hooks results settings",
     "_base": "arguments dlpack_names dtypes",
     "_buffer": "adopt buffer dlpack_import export ledger memory order pipeline "
-    "plain_tensors torch_guard",
+    "plain_tensors torch_facts torch_guard",
     "_cpu": "_host_program machine",
     "_cuda": "calls holds launch ordering",
     "_engine": "allocation call check host_plans plan plans",

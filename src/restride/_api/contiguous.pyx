@@ -10,7 +10,7 @@ from restride._base.view cimport HOST, MAX_RANK, is_dense_in
 from restride._buffer.adopt cimport as_buffer, describe_ndarray
 from restride._buffer.order cimport UNTOUCHED, order_of, producer_of
 from restride._buffer.pipeline cimport Pair, copy_to_result
-from restride._buffer.torch_guard cimport is_contiguous, torch_tensor
+from restride._buffer.torch_facts cimport is_contiguous, torch_tensor
 from restride._engine.call cimport NO_OPTIONS, Operand, options_for
 from restride._layout.geometry cimport Draft
 

@@ -1,12 +1,13 @@
 """Tells plain memory from arrays that are more than their bytes. handlers.pxd has the rule."""
 
 from cpython.buffer cimport PyObject_CheckBuffer
-from cpython.object cimport PyObject
 
 from restride._base.dlpack_abi cimport CODE_COMPLEX, KIND_CPU, KIND_CUDA, KIND_PINNED, Tensor
 from restride._base.numpy_abi cimport import_numpy, is_ndarray, is_plain_ndarray
 from restride._buffer.buffer cimport NDBuffer
-from restride._buffer.torch_guard cimport is_neg, is_torch_tensor, torch_api, torch_tensor
+from restride._buffer.torch_facts cimport (
+    borrow, is_neg, is_torch_tensor, requires_grad, torch_tensor,
+)
 
 import sys
 
@@ -119,9 +120,10 @@ cdef bint is_in_forward_mode() except -1:
 
 cdef Standing standing_of(object tensor) except *:
     cdef TorchState state = state_of_torch()
-    if not (has_plain_memory(tensor) or state.lines.has_plain_memory(tensor)):
+    cdef bint is_usual = has_plain_memory(tensor)
+    if not (is_usual or state.lines.has_plain_memory(tensor)):
         return OPAQUE
-    if tensor.requires_grad and state.is_grad_enabled():
+    if (requires_grad(tensor) if is_usual else <bint>tensor.requires_grad) and state.is_grad_enabled():
         return DIFFERENTIATED
     if is_in_forward_mode() and state.lines.has_tangent(tensor):
         return DIFFERENTIATED
@@ -131,11 +133,7 @@ cdef Standing standing_of(object tensor) except *:
 # Settles the usual tensor quickly. False means that Python must look closer.
 cdef inline bint has_plain_memory(object tensor) except -1:
     cdef Tensor found
-    if type(tensor) is not torch_tensor or torch_api == NULL or torch_api.borrow_tensor == NULL:
-        return False
-    try:
-        torch_api.borrow_tensor(<PyObject*>tensor, &found)
-    except Exception:
+    if type(tensor) is not torch_tensor or not borrow(tensor, &found):
         return False
     return (
         found.data != NULL and found.code != CODE_COMPLEX

@@ -16,7 +16,7 @@ from restride._buffer.buffer cimport allocated
 from restride._buffer.ledger cimport Ledger
 from restride._buffer.order cimport stream_for
 from restride._buffer.plain_tensors cimport current_stream, read_settled_tensor
-from restride._buffer.torch_guard cimport address_of, new_empty_strided, torch_tensor
+from restride._buffer.torch_facts cimport address_of, ask, new_tensor, torch_tensor
 from restride._engine.allocation cimport read_device
 from restride._layout.geometry cimport Geometry, append, begin, read_order
 from restride._layout.transforms cimport set_strides_in_order
@@ -62,7 +62,7 @@ cdef Result new_like(
     elif adapter is not None:
         shape, strides = as_tuple(layout.shape, layout.ndim), as_tuple(layout.strides, layout.ndim)
         if type(model) is torch_tensor and is_source_type and place == source.view.device:
-            array = new_empty_strided(model, shape, strides)  # with no Python between
+            array = new_tensor(model, shape, strides, place)
         else:
             array = adapter.empty(
                 model, shape, strides, None if is_source_type else dtype,
@@ -119,7 +119,7 @@ cdef int describe_new_tensor(
     dst.dtype, dst.adapter = <PyObject*>dtype, <PyObject*>TORCH
     dst.ledger = NULL
     dst.readonly = dst.is_foreign = False
-    dst.view.address, dst.view.device = <uintptr_t>address_of(tensor), device
+    dst.view.address, dst.view.device = <uintptr_t>ask(address_of, tensor), device
     set_axes(dst, layout)
     return 0
 

@@ -8,7 +8,7 @@ from restride._base.numpy_abi cimport import_numpy, is_plain_ndarray
 from restride._batch.tensors cimport new_tensor_reader
 from restride._buffer.adopt cimport describe
 from restride._buffer.buffer cimport NDBuffer
-from restride._buffer.torch_guard cimport is_torch_tensor
+from restride._buffer.torch_facts cimport is_torch_tensor
 
 import_numpy()
 

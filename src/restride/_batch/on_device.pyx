@@ -41,7 +41,7 @@ cdef int run_on_device(Batch batch, Queue queue, Veto veto) except -1:
     if batch.groups.empty():
         return 0
     cut_into_bands(batch, BAND_BYTES)
-    cdef Table table = Table.__new__(Table, queue.device)
+    cdef Table table = Table.__new__(Table, queue.device, batch.groups.size())
     cdef size_t i
     for i in range(batch.groups.size()):
         table.add(&batch.groups[i])

@@ -20,6 +20,8 @@ from restride._cuda import batch_kernels
 cdef extern from "_cuda/include/batch_table.cuh" namespace "restride::batch" nogil:
     enum:
         kUnitsPerThread
+        kDensePiecesPerThread
+        kDenseCode
 
     struct Axis:
         int64_t strides[4]
@@ -51,11 +53,15 @@ cdef enum:
 
 @cython.final
 cdef class Table:
-    def __cinit__(self, int device):
+    def __cinit__(self, int device, size_t groups):
         self.device = device
         self.converters = {}
+        self.headings.reserve(groups)
+        self.words.reserve(groups * (sizeof(Entry) + sizeof(Heading)) // 8 + 2)
 
     cdef int add(self, const Group* given) except -1:
+        if is_dense(given) and given.devices[<int>kSrc] == self.device:
+            return add_dense(self, given)
         cdef Group moved = with_constants(self, given)
         cdef const Group* group = &moved
         if group_bytes(group) <= MAX_GROUP_BYTES:
@@ -137,6 +143,23 @@ cdef inline uint64_t address_bits(const Group* group, Side side, uint64_t skippe
     return group.origins[<int>side] | stride_bits(group, side, skipped)
 
 
+cdef inline bint is_dense(const Group* group) noexcept:
+    return (
+        group.rank == 0 and group.itemsize <= MAX_GROUP_BYTES and not group_converts(group[0])
+        and (group.origins[<int>kDst] - group.origins[<int>kSrc]) % PIECE_BYTES == 0
+    )
+
+
+cdef inline int add_dense(Table table, const Group* group) except -1:
+    cdef int64_t block_bytes = <int>kThreads * <int>kDensePiecesPerThread * PIECE_BYTES
+    cdef Entry* entry = new_entry(table, 0, count_parts(group.itemsize, block_bytes))
+    entry.addresses[<int>kDst] = group.origins[<int>kDst]
+    entry.addresses[<int>kSrc] = group.origins[<int>kSrc]
+    entry.worker, entry.units = kDenseCode, group.itemsize
+    table.plain_workers |= <uint64_t>1 << <int>kDenseCode
+    return 0
+
+
 cdef int add_in_pieces(Table table, const Group* group) except -1:
     if group_converts(group[0]):
         return add_conversion(table, group)
@@ -145,6 +168,7 @@ cdef int add_in_pieces(Table table, const Group* group) except -1:
     cdef Group part = group[0]
     cdef int64_t head = -group.origins[<int>kDst] % <uintptr_t>PIECE_BYTES
     cdef int64_t tail = (group.itemsize - head) % PIECE_BYTES
+    cdef int64_t size
     cdef int64_t sizes[3]
     sizes[:] = [head, group.itemsize - head - tail, tail]
     for size in sizes:
@@ -185,14 +209,15 @@ cdef inline int plain_code(Table table, int kind, int64_t itemsize, int pack) no
 
 # How many items go into one store. The first axis is changed to count such packs.
 cdef int pack_items(Group* group) noexcept:
-    cdef int side, pack = min(<int64_t>MAX_PACK, PIECE_BYTES // group.itemsize)
+    cdef int side, shift = min(log2(MAX_PACK), log2(PIECE_BYTES) - log2(group.itemsize))
+    cdef int pack = 1 << shift
     cdef GroupAxis* axis = group.axes
     if (
         group.rank == 0 or group.listed == 0 or axis.strides[<int>kDst] != group.itemsize
-        or axis.extent % pack or address_bits(group, kDst, 1) % (pack * group.itemsize)
+        or axis.extent & pack - 1 or address_bits(group, kDst, 1) & pack * group.itemsize - 1
     ):
         return 1
-    axis.extent //= pack
+    axis.extent >>= shift
     for side in range(<int>kSides):
         axis.strides[side] *= pack
     return pack
@@ -282,30 +307,34 @@ cdef bint fits_words(const Group* group, int64_t longest_run) noexcept:
     )
 
 
-# The result is valid until the table next grows.
-cdef Entry* add_entry(Table table, const Group* group, int worker, int64_t blocks) except NULL:
-    cdef Entry entry
-    cdef int side
-    entry.in_table = 0
-    for side in range(<int>kSides):
-        entry.addresses[side] = group.origins[side]
-        entry.in_table |= (group.devices[side] != table.device) << side
-    for side in range(2):
-        entry.addresses[<int>kSides + side] = <uintptr_t>group.lists[side]
-        if group.lists[side] != NULL and not group.lists_on_device:
-            entry.addresses[<int>kSides + side] = embed(
-                table, group.lists[side], group.axes[group.listed].extent * sizeof(int64_t)
-            )
-            entry.in_table |= 1 << <int>kSides + side
-    entry.worker, entry.rank, entry.listed = worker, group.rank, group.listed
+# All zeros. The result is valid until the table next grows.
+cdef inline Entry* new_entry(Table table, int rank, int64_t blocks) except NULL:
     cdef size_t place = table.words.size()
-    table.words.resize(place + (sizeof(Entry) + group.rank * sizeof(Axis)) // 8)
+    table.words.resize(place + (sizeof(Entry) + rank * sizeof(Axis)) // 8)
     table.headings.push_back(Heading(table.blocks, place))
     table.blocks += blocks
-    cdef Entry* added = <Entry*>&table.words[place]
-    added[0] = entry
-    put_axes(<Axis*>(added + 1), group)
-    return added
+    return <Entry*>&table.words[place]
+
+
+cdef Entry* add_entry(Table table, const Group* group, int worker, int64_t blocks) except NULL:
+    cdef uint64_t lists[2]
+    cdef int side, in_table = 0
+    for side in range(2):
+        lists[side] = <uintptr_t>group.lists[side]
+        if group.lists[side] != NULL and not group.lists_on_device:
+            lists[side] = embed(
+                table, group.lists[side], group.axes[group.listed].extent * sizeof(int64_t)
+            )
+            in_table |= 1 << <int>kSides + side
+    cdef Entry* entry = new_entry(table, group.rank, blocks)
+    for side in range(<int>kSides):
+        entry.addresses[side] = group.origins[side]
+        in_table |= (group.devices[side] != table.device) << side
+    entry.addresses[<int>kSides], entry.addresses[<int>kSides + 1] = lists[0], lists[1]
+    entry.worker, entry.rank, entry.listed = worker, group.rank, group.listed
+    entry.in_table = in_table
+    put_axes(<Axis*>(entry + 1), group)
+    return entry
 
 
 cdef void put_axes(Axis* axes, const Group* group) noexcept:

@@ -14,7 +14,7 @@ cdef class TensorReader:
     cdef int last_device
     cdef list tensors  # those that it has read
 
-    # The owner of the memory, or None for anything that needs a closer look.
+    # What keeps the operand valid, or None for anything that needs a closer look.
     cdef object read(self, Operand* operand, object array)
 
     # Tells autograd that they will all be written, or raises if one may not be.

@@ -18,7 +18,8 @@ from restride._buffer.dlpack_import cimport (
     with_current_stream, with_stream,
 )
 from restride._buffer.export cimport dense_copy
-from restride._buffer.torch_guard cimport from_torch, is_torch_tensor, torch_tensor
+from restride._buffer.torch_facts cimport is_torch_tensor, torch_tensor
+from restride._buffer.torch_guard cimport from_torch
 from restride._cuda.ordering cimport mark_stream, protocol_handle
 from restride._engine.allocation cimport read_device
 

@@ -8,6 +8,7 @@ from restride._cuda import kernels, source
 from restride._cuda.launch import Function
 
 ENTRY_NAME = "restride_batch"
+_DENSE_CODE = 31
 _GATHER_CODES = (16, 13, 12, 10, 8, 6, 4, 2, 0)
 
 
@@ -42,6 +43,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, {self.blocks_at_once}) {E
 
 
 def plain_worker(code: int) -> str:
+    if code == _DENSE_CODE:
+        return "Dense"
     size, pack = 1 << code // 4 % 8, 1 << code % 4
     if code >= 32:
         return f"Transpose<{code}, {size}, {pack}>"
@@ -54,7 +57,7 @@ def program_for(plain_codes: int, converters: tuple[tuple[Rule, int, bool], ...]
     codes = [code for code in range(32, 64) if plain_codes >> code & 1]
     # Alignments change from call to call, and each new set of workers would be compiled.
     if plain_codes % (1 << 32):
-        codes = [*_GATHER_CODES, *codes]
+        codes = [_DENSE_CODE, *_GATHER_CODES, *codes]
     workers = [plain_worker(code) for code in codes]
     for code, (rule, pack, is_aligned) in enumerate(converters, 64):
         item = source.item_type(tuple(map(int, rule)), 0)

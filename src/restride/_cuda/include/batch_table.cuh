@@ -5,7 +5,8 @@ namespace restride::batch {
 
 using Address = unsigned long long;
 
-constexpr int kThreads = 256, kUnitsPerThread = 4;
+constexpr int kThreads = 256, kUnitsPerThread = 4, kDensePiecesPerThread = 8;
+constexpr int kDenseCode = 31;
 constexpr int kArgumentTableBytes = 4000;
 
 enum Side { kDst, kSrc, kScale, kOffset, kSides };

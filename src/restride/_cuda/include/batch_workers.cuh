@@ -50,6 +50,35 @@ struct Gather {
   }
 };
 
+// Takes a group with no axes, whose units are bytes. Its sides are aligned alike within a piece.
+struct Dense {
+  static constexpr int kCode = kDenseCode, kSharedBytes = 0;
+
+  template <class Memory>
+  static RESTRIDE_DEVICE void first_phase(const Work& work, uint32 thread, char*) {
+    char* const dst = work.address(kDst);
+    const char* const src = work.address(kSrc);
+    const uint32 bytes = work.entry->units;
+    const uint32 head = uint32(-reinterpret_cast<uint64>(dst)) % kPieceBytes;
+    const uint32 end = bytes < head ? head : bytes - (bytes - head) % kPieceBytes;
+    constexpr uint32 kStep = kThreads * kPieceBytes;
+    const uint32 first = head + work.block * kDensePiecesPerThread * kStep + thread * kPieceBytes;
+    Unit<kPieceBytes> pieces[kDensePiecesPerThread] = {};
+    RESTRIDE_UNROLL
+    for (int i = 0; i < kDensePiecesPerThread; ++i) {
+      if (first + i * kStep < end)
+        pieces[i] = Memory::template load<kPieceBytes>(src + first + i * kStep);
+    }
+    RESTRIDE_UNROLL
+    for (int i = 0; i < kDensePiecesPerThread; ++i) {
+      if (first + i * kStep < end) Memory::store(dst + first + i * kStep, pieces[i]);
+    }
+    if (work.block > 0) return;
+    const uint32 edge = thread < head ? thread : end + (thread - head);
+    if (edge < bytes) Memory::store(dst + edge, Memory::template load<1>(src + edge));
+  }
+};
+
 // Transposes a tile through shared memory. Its runs lie along the first axis, which is the
 // destination's fastest, and its rows along the second, the source's. A word is `Pack` items, on
 // both sides. It may reach from one run into the next, if that follows it in the destination.

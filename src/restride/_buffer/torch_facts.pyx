@@ -1,0 +1,128 @@
+"""Finds torch once the program has imported it, and the quickest ways to ask it about tensors."""
+
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+
+from restride._base.view cimport HOST
+from restride._buffer.dlpack_import cimport find_exchange_api
+
+import sys
+
+from restride._exchange import torch_tensors
+
+cdef extern from *:
+    """
+    template <class... Arguments>
+    static void call_with(uintptr_t function, Arguments... arguments) {
+      reinterpret_cast<void (*)(Arguments...)>(function)(arguments...);
+    }
+    """
+    void call_with(uintptr_t function, const void* tensor) except +
+    void call_with(uintptr_t function, const void* tensor, Tensor* found) except +
+
+cdef dict modules = sys.modules
+cdef uintptr_t bump_version = 0, to_dlpack = 0
+cdef object empty_on_host = None, empty_on_gpu = None, current_gpu = None
+
+
+cdef bint is_torch_tensor(object array) except -1:
+    if torch_tensor is None and not find_torch():
+        return False
+    return PyObject_TypeCheck(array, <PyTypeObject*>torch_tensor)
+
+
+cdef bint find_torch() except -1:
+    global torch_tensor, torch_parameter, torch_storage, torch_api
+    global is_contiguous, storage_of, address_of
+    if (torch := modules.get("torch")) is None:
+        return False
+    tensor, storage = getattr(torch, "Tensor", None), getattr(torch, "UntypedStorage", None)
+    if not (isinstance(tensor, type) and isinstance(storage, type)):
+        return False
+    is_contiguous, storage_of = tensor.is_contiguous, tensor.untyped_storage
+    address_of, torch_storage = tensor.data_ptr, storage
+    torch_api = find_exchange_api(tensor)
+    torch_parameter = getattr(modules.get("torch.nn"), "Parameter", None)
+    torch_tensor = tensor
+    return True
+
+
+cdef bint borrow(object tensor, Tensor* found) except -1:
+    if torch_api == NULL or torch_api.borrow_tensor == NULL:
+        return False
+    try:
+        if natives.are_used:
+            call_with(to_dlpack, handle_of(tensor), found)
+            return True
+        torch_api.borrow_tensor(<PyObject*>tensor, found)
+        if not natives.are_tried:
+            try_natives(tensor)
+            torch_api.borrow_tensor(<PyObject*>tensor, found)  # Other threads have run.
+    except Exception as error:
+        from restride._exchange.interrupts import raise_if_from_signal
+
+        raise_if_from_signal(error)
+        return False
+    return True
+
+
+# Making a tensor for this could disturb a trace, so it waits for one of the caller's.
+cdef int try_natives(object tensor) except -1:
+    global bump_version, to_dlpack, empty_on_host, empty_on_gpu, current_gpu
+    natives.are_tried = True
+    functions = torch_tensors.native_functions()
+    if functions is not None and has_expected_heads(tensor):
+        natives.is_neg = <Question><uintptr_t>functions[0]
+        natives.is_inference = <Question><uintptr_t>functions[1]
+        natives.requires_grad = <Question><uintptr_t>functions[2]
+        bump_version, to_dlpack = functions[3:]
+        empty_on_host, empty_on_gpu, current_gpu = torch_tensors.allocators()
+        natives.are_used = True
+    return 0
+
+
+# No pointer is followed before torch has named it.
+cdef bint has_expected_heads(object tensor) except -1:
+    cdef const StorageHead* head
+    whole = torch_storage(48)
+    for storage in (whole, whole[8:31]):  # Only the first can be resized.
+        head = storage_head(storage)
+        if <uintptr_t>head != storage._cdata or (
+            head.address, head.nbytes, head.nbytes_is_symbolic, head.is_resizable
+        ) != (storage.data_ptr(), storage.nbytes(), False, storage.resizable()):
+            return False
+    return (
+        <uintptr_t>tensor_head(tensor) == tensor._cdata
+        and <uintptr_t>tensor_head(tensor).storage == ask(storage_of, tensor)._cdata
+    )
+
+
+def allow_natives(bint allowed):
+    """For tests of the other way. Returns whether natives were in use."""
+    were_used = natives.are_used
+    natives.are_tried, natives.are_used = not allowed, False
+    return were_used
+
+
+cdef Storage read_storage(object storage) except *:
+    cdef const StorageHead* head = NULL
+    if natives.are_used and type(storage) is torch_storage:
+        head = storage_head(storage)
+    # Where there is no address, torch may have an error to raise.
+    if head == NULL or head.nbytes_is_symbolic or not head.address:
+        return Storage(storage.data_ptr(), storage.nbytes(), storage.resizable())
+    return Storage(head.address, head.nbytes, head.is_resizable)
+
+
+cdef int note_write(object tensor) except -1:
+    if not natives.are_used:
+        torch_tensors.write_recorder()(tensor)
+    elif not natives.is_inference(handle_of(tensor)):
+        call_with(bump_version, handle_of(tensor))
+    return 0
+
+
+cdef object new_tensor(object model, tuple shape, tuple strides, int device):
+    empty = empty_on_host if device == HOST else empty_on_gpu
+    if not natives.are_used or empty is None or (device != HOST and current_gpu() != device):
+        return model.new_empty_strided(shape, strides)
+    return empty(shape, strides, model.dtype)
