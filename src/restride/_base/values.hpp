@@ -88,7 +88,7 @@ struct SmallFloat {
   static RESTRIDE_SCALAR float decode(unsigned bits) {
     if constexpr (T == kBfloat16) return reinterpret<float>(bits << 16);
 #ifdef __CUDA_ARCH__
-    if constexpr (kIsInHardware) return decode_in_hardware(bits);
+    if constexpr (kIsInHardware) return decode_in_hardware(bits, 0);
 #endif
     const int code = bits & kNan, normal = (code << kDropped) + kRebias;
     const float subnormal =
@@ -100,7 +100,7 @@ struct SmallFloat {
 
   static RESTRIDE_SCALAR unsigned encode(float value, bool saturates) {
 #ifdef __CUDA_ARCH__
-    if constexpr (kIsInHardware) return encode_in_hardware(value, saturates);
+    if constexpr (kIsInHardware) return encode_in_hardware(value, 0, saturates);
 #endif
     if constexpr (T == kBfloat16) {
       const float highest = reinterpret<float>((kOverflow - 1) << kDropped);
@@ -127,20 +127,22 @@ struct SmallFloat {
                                                           : T == kBfloat16 ? 800
                                                                            : 0);
 
-  static RESTRIDE_SCALAR float decode_in_hardware(unsigned short bits) {
+  // The instructions for 8 bits work on pairs. `which` picks one of a pair of float8_e4m3fn.
+  static RESTRIDE_SCALAR float decode_in_hardware(unsigned short bits, int which) {
     if constexpr (T == kFloat8E5m2) bits <<= 8;
     if constexpr (T == kFloat8E4m3fn) {
       unsigned halves;
       asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
-      bits = halves;
+      bits = halves >> 16 * which;
     }
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
   }
 
-  // The instructions for 8 bits always saturate, and those for 16 never do.
-  static RESTRIDE_SCALAR unsigned encode_in_hardware(float value, bool saturates) {
+  // The instructions for 8 bits always saturate, and put `next` in the second byte. Those for 16
+  // do neither.
+  static RESTRIDE_SCALAR unsigned encode_in_hardware(float value, float next, bool saturates) {
     unsigned short code;
     if constexpr (kBits == 16) {
       const float highest = T == kFloat16 ? 0x1.ffcp15f : 0x1.fep127f;
@@ -149,12 +151,18 @@ struct SmallFloat {
       if constexpr (T == kBfloat16) asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(value));
       return code;
     } else if constexpr (T == kFloat8E4m3fn) {
-      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(code) : "f"(value), "f"(0.f));
-      return code + (!saturates && fabsf(value) > 464);
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(code) : "f"(value), "f"(next));
     } else {
-      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(code) : "f"(value), "f"(0.f));
-      return code + (!saturates && fabsf(value) >= 61440);
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(code) : "f"(value), "f"(next));
     }
+    unsigned codes = code;
+    if (!saturates && overflows(value)) codes += 1;
+    if (!saturates && overflows(next)) codes += 1 << 8;
+    return codes;
+  }
+
+  static RESTRIDE_SCALAR bool overflows(float value) {
+    return T == kFloat8E4m3fn ? fabsf(value) > 464 : fabsf(value) >= 61440;
   }
 #endif
 };
@@ -316,18 +324,61 @@ struct Converter {
     }
   }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  static constexpr bool kStoresPairs = Dst == kFloat8E4m3fn || Dst == kFloat8E5m2;
+  static constexpr bool kTakesPairs = (kStoresPairs || Src == kFloat8E4m3fn) &&
+                                      sizeof(Factor) == 4 && !is_complex(Src) && !is_complex(Dst);
+
+  // Two elements in half the converting instructions. The first is in the result's low bytes.
+  static RESTRIDE_SCALAR auto apply_to_pair(const From (&from)[2], const Factor (&scales)[2],
+                                            const Factor (&offsets)[2]) {
+    float values[2];
+    for (int k = 0; k < 2; ++k) {
+      if constexpr (Src == kFloat8E4m3fn) {
+        values[k] = SmallFloat<Src>::decode_in_hardware(from[0] | from[1] << 8, k);
+      } else {
+        values[k] = take(from[k]);
+      }
+      values[k] = adjust<HasOffset>(values[k], scales[k], offsets[k]);
+    }
+    using Pair = Unsigned<2 * sizeof(To)>;
+    if constexpr (kStoresPairs) {
+      return Pair(SmallFloat<Dst>::encode_in_hardware(values[0], values[1], Saturates));
+    } else {
+      return Pair(give(values[0]) | Pair(give(values[1])) << 8 * sizeof(To));
+    }
+  }
+#else
+  static constexpr bool kTakesPairs = false;
+#endif
+
  private:
-  template <bool Adds>
-  static RESTRIDE_SCALAR Bits<Dst> part(Bits<Src> bits, Factor scale, Factor offset) {
-    constexpr Rule kRule{Src, Dst, SrcSwapped, DstSwapped, Round, Saturates, {HasScale, HasOffset}};
-    constexpr Type kCarrier = carrier_of(kRule);
-    auto value =
-        load<Src, Native<kCarrier>>(SrcSwapped ? swap_bytes(bits) : bits, stands_in(kRule));
+  static RESTRIDE_SCALAR constexpr Rule rule() {
+    return {Src, Dst, SrcSwapped, DstSwapped, Round, Saturates, {HasScale, HasOffset}};
+  }
+
+  static RESTRIDE_SCALAR auto take(Bits<Src> bits) {
+    constexpr bool kStandsIn = stands_in(rule());
+    return load<Src, Native<carrier_of(rule())>>(SrcSwapped ? swap_bytes(bits) : bits, kStandsIn);
+  }
+
+  template <bool Adds, class Carrier>
+  static RESTRIDE_SCALAR Carrier adjust(Carrier value, Factor scale, Factor offset) {
     if constexpr (HasScale) value = multiply(value, scale);
     if constexpr (Adds) value += offset;
-    if constexpr (!is_integer(kCarrier)) value = round_to_whole(value, Round);
+    if constexpr (Carrier(0.5) != 0) value = round_to_whole(value, Round);
+    return value;
+  }
+
+  template <class Carrier>
+  static RESTRIDE_SCALAR Bits<Dst> give(Carrier value) {
     const Bits<Dst> result = store<Dst>(value, Saturates);
     return DstSwapped ? swap_bytes(result) : result;
+  }
+
+  template <bool Adds>
+  static RESTRIDE_SCALAR Bits<Dst> part(Bits<Src> bits, Factor scale, Factor offset) {
+    return give(adjust<Adds>(take(bits), scale, offset));
   }
 };
 

@@ -128,8 +128,8 @@ struct BoxKernel {
         if (!Form::kRunsAligned && grain_end > Run::kCount) return;
         const auto scales = block.scale.template piece<kPieceUnits>(scale, shared, run, unit);
         const auto offsets = block.offset.template piece<kPieceUnits>(offset, shared, run, unit);
-        const auto finish = [&](const Unit<kSrcBytes>& bits, int i) {
-          return Item::apply(bits, scales[i], offsets[i]);
+        const auto finish = [&](const auto& units) {
+          return apply_to_all<Item>(units, scales, offsets);
         };
         Memory::store(to + unit * kDstBytes,
                       gather(shared, origin + Runs::shared_offset(run), unit, finish));
@@ -198,9 +198,10 @@ struct BoxKernel {
   }
 
   // Permutes the pieces of each 128 bytes, which spreads a warp's gather over the banks.
+  static constexpr uint32 kSwizzledBits = 7 << 4;
   static RESTRIDE_DEVICE uint32 swizzle(uint32 address) {
     if constexpr (Form::kSwizzleShift == 0) return address;
-    return address ^ ((address >> Form::kSwizzleShift) & 7) << 4;
+    return address ^ ((address >> Form::kSwizzleShift) << 4 & kSwizzledBits);
   }
 
   template <int Bytes>
@@ -226,8 +227,8 @@ struct BoxKernel {
     }
   }
 
-  // The piece that starts at unit `first` of the run whose shared address is `run`. `finish` takes
-  // each unit of the source, with its place in the piece.
+  // The piece that starts at unit `first` of the run whose shared address is `run`. `finish` makes
+  // it from the source's units.
   template <class Finish>
   static RESTRIDE_DEVICE Unit<kPieceBytes> gather(const char* shared, int run, uint32 first,
                                                   Finish finish) {
@@ -250,7 +251,18 @@ struct BoxKernel {
                     before * kSrcBytes);
     }
     constexpr int kGatherBytes = Form::kGatherBytes, kTogether = kGatherBytes / kSrcBytes;
-    Unit<kPieceBytes> piece{};
+    Unit<kSrcBytes> units[kPieceUnits];
+    if constexpr (kTogether == 1 && has_own_bits<Split>()) {
+      // No sum carries, so one swizzle serves the whole piece.
+      const uint32 swizzled = swizzle(start + near * Split::kPitch);
+      RESTRIDE_UNROLL
+      for (int i = 0; i < kPieceUnits; ++i) {
+        const uint32 step = swizzle(i * Split::kPitch), flipped = step & kSwizzledBits;
+        const char* const from = shared + (swizzled ^ flipped) + (step - flipped);
+        units[i] = *reinterpret_cast<const Unit<kSrcBytes>*>(from);
+      }
+      return finish(units);
+    }
     RESTRIDE_UNROLL
     for (int i = 0; i < kPieceUnits; i += kTogether) {
       const int phase = i % Split::kPeriod;
@@ -259,16 +271,28 @@ struct BoxKernel {
       const int from =
           start + offset + i / Split::kPeriod * Split::kPitch + (uint32(i) < before ? 0 : jump);
       if constexpr (kTogether == 1) {
-        put_part(piece, i, finish(read_unit(shared, from), i));
+        units[i] = read_unit(shared, from);
       } else {
-        const Unit<kGatherBytes> units = read<kGatherBytes>(shared, from);
+        const Unit<kGatherBytes> together = read<kGatherBytes>(shared, from);
         RESTRIDE_UNROLL
-        for (int j = 0; j < kTogether; ++j) {
-          put_part(piece, i + j, finish(get_part<kSrcBytes>(units, j), i + j));
-        }
+        for (int j = 0; j < kTogether; ++j) units[i + j] = get_part<kSrcBytes>(together, j);
       }
     }
-    return piece;
+    return finish(units);
+  }
+
+  // Whether a unit's place in its piece has address bits that nothing else sets.
+  template <class Split>
+  static RESTRIDE_DEVICE constexpr bool has_own_bits() {
+    constexpr int kPitch = Split::kPitch, kSpan = kPitch * kPieceUnits;
+    if constexpr (kPitch > 0 && (kPitch & (kPitch - 1)) == 0 && Split::Near::kRank == 1) {
+      return Form::kPiecesAlike && Form::kRunsAligned && Form::kRowsAligned &&
+             Form::kRowOffset == 0 && kAccessBytes == kSrcBytes &&
+             Runs::template kReachWithin<kSpan> + Split::Far::template kReachWithin<kSpan> <
+                 kPitch &&
+             (Split::Far::kRank == 0 || Split::Near::kCount % kPieceUnits == 0);
+    }
+    return false;
   }
 
   // The first `bytes` bytes of one piece, and the rest of another.

@@ -48,6 +48,7 @@ struct Move {
   using Work = int;
   static constexpr int kSrcBytes = Bytes, kDstBytes = Bytes;
   static constexpr bool kConverts = false, kHasScale = false, kHasOffset = false;
+  static constexpr bool kTakesPairs = false;
 
   template <class Bits>
   static RESTRIDE_DEVICE Bits apply(const Bits& bits, Work, Work) {
@@ -61,11 +62,17 @@ struct Convert {
   using Work = typename Converter::Factor;
   using From = typename Converter::From;
   static constexpr int kSrcBytes = sizeof(From), kDstBytes = sizeof(typename Converter::To);
-  static constexpr bool kConverts = true;
+  static constexpr bool kConverts = true, kTakesPairs = Converter::kTakesPairs;
   static constexpr bool kHasScale = Converter::kHasScale, kHasOffset = Converter::kHasOffset;
 
   static RESTRIDE_DEVICE Unit<kDstBytes> apply(Unit<kSrcBytes> bits, Work scale, Work offset) {
     return recast<Unit<kDstBytes>>(Converter::apply(recast<From>(bits), scale, offset));
+  }
+
+  static RESTRIDE_DEVICE auto apply_to_pair(const Unit<kSrcBytes>* bits, const Work (&scales)[2],
+                                            const Work (&offsets)[2]) {
+    const From from[] = {recast<From>(bits[0]), recast<From>(bits[1])};
+    return recast<Unit<2 * kDstBytes>>(Converter::apply_to_pair(from, scales, offsets));
   }
 
  private:
@@ -100,6 +107,24 @@ RESTRIDE_DEVICE Unit<Bytes> get_part(const Unit<WholeBytes>& whole, int number) 
     for (int w = 0; w < Bytes / 4; ++w) part.words[w] = whole.words[number * Bytes / 4 + w];
   }
   return part;
+}
+
+// The results for consecutive units, as one.
+template <class Item, int Count, class Scales, class Offsets>
+RESTRIDE_DEVICE auto apply_to_all(const Unit<Item::kSrcBytes> (&units)[Count], const Scales& scales,
+                                  const Offsets& offsets) {
+  Unit<Count * Item::kDstBytes> whole{};
+  RESTRIDE_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    if constexpr (!Item::kTakesPairs) {
+      put_part(whole, i, Item::apply(units[i], scales[i], offsets[i]));
+    } else if (i % 2 == 0) {
+      put_part(
+          whole, i / 2,
+          Item::apply_to_pair(units + i, {scales[i], scales[i + 1]}, {offsets[i], offsets[i + 1]}));
+    }
+  }
+  return whole;
 }
 
 // A unit whose address is aligned only to `Step` bytes. `load` takes an offset within it.
