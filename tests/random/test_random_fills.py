@@ -13,7 +13,7 @@ from support.random_fills import SHAPES_OF_BLOCK, VIEWS, Memory, filled, label, 
 from support.random_kernels import DEVICES, FILLS, FLOATS, INTEGERS, Streams, same_bits
 
 import restride
-from restride.random import Generator, _host_fill
+from restride.random import Generator, _device_fill, _host_fill
 
 
 def philox(seed, position, offset=0):
@@ -167,6 +167,21 @@ def test_a_large_transposed_array_on_a_gpu(fill):
     memory = Memory(np.zeros((5003, 4001), dtype), "cuda")
     getattr(Generator(123), sampler)(*parameters, out=memory.buffer.T, start=5, stream=0)
     assert same_bits(memory.read().T, filled(*fill, (4001, 5003), start=5))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fill", SHAPES_OF_BLOCK, ids=label)
+@pytest.mark.parametrize("scratch_bytes", [104, 4000, 1 << 20])
+def test_awkward_layouts_go_through_scratch_on_a_gpu(fill, scratch_bytes, monkeypatch):
+    monkeypatch.setattr(_device_fill, "SCRATCH_BYTES", scratch_bytes)
+    monkeypatch.setattr(_device_fill, "LEAST_COPIED_BYTES", 0)
+    sampler, parameters, dtype = fill
+    for view in (lambda x: x[:, :, ::2], lambda x: x[:, 1:, 3:], lambda x: x.T):
+        want = np.zeros((3, 7, 61), dtype)
+        memory = Memory(want.copy(), "cuda")
+        getattr(Generator(123), sampler)(*parameters, out=view(memory.buffer), start=5, stream=0)
+        view(want)[...] = filled(*fill, view(want).shape, start=5)
+        assert same_bits(memory.read(), want)
 
 
 @pytest.mark.gpu

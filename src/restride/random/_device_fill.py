@@ -1,4 +1,4 @@
-"""Runs a recipe on a GPU, in at most three launches and with no scratch."""
+"""Runs a recipe on a GPU, in place or, where that is slower, through bounded scratch."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -23,6 +23,10 @@ BLOCKS_PER_TASK = 32
 LEAST_COUNTS_PER_THREAD = 32  # of a Poisson fill, whose set-up is a table
 # A smaller fill would rather have more threads, up to this many groups.
 _GROUPS_TO_FILL_A_GPU = 2048
+SCRATCH_BYTES = 64 << 20
+LEAST_COPIED_BYTES = 16 << 20  # A smaller fill takes less time than the further calls.
+_WORD_BYTES = 4
+_SHORT_ROW = 8
 _WARP = 32
 _MAX_GROUPS = 2**31 - 1
 _SECTOR_BYTES = 32
@@ -50,23 +54,62 @@ def fill(
     """Check `out`, count the call, and queue the work."""
     check_output(out, "out")
     start = first_index(start, out.size, recipe)
-    if out.data_ptr % out.itemsize:  # A GPU cannot store such an element in one piece.
-        aligned = NDBuffer.empty_like(out, stream=stream)
-        fill(calls, recipe, parameters, aligned, start, stream)
-        copy(out, aligned, stream=stream, blocking=False)
-        return
     device_id = int(out.device_id)
     queue = Queue(device_id, stream)
-    launches = list(
-        plan(recipe, out.data_ptr, out.shape, out.strides_in_bytes, out.itemsize, start)
-    )
-    functions = [_device_code.load(launch.kernel, device_id) for launch in launches]
+    scratch = _scratch_for(out, stream)
+    parts = []
+    for part in [out] if scratch is None else _cut(out, scratch.size):
+        target = part if scratch is None else scratch[: part.size].reshape(part.shape)
+        layout = target.data_ptr, target.shape, target.strides_in_bytes, target.itemsize
+        launches = [
+            (_device_code.load(launch.kernel, device_id), launch)
+            for launch in plan(recipe, *layout, start)
+        ]
+        parts.append((part, target, launches))
+        start += part.size
     call = struct.pack("QQ", calls.seed, calls.take_position()) + parameters
-    for function, launch in zip(functions, launches, strict=True):
-        words = struct.pack("QQQ", launch.tasks, launch.address, launch.first) + call
-        words += struct.pack(f"{len(launch.layout)}q", *launch.layout)
-        arguments = [words[n : n + 8] for n in range(0, len(words), 8)]
-        queue.launch(function, (launch.groups, 1, 1), (THREADS, 1, 1), 0, arguments)
+    for part, target, launches in parts:
+        for function, launch in launches:
+            words = struct.pack("QQQ", launch.tasks, launch.address, launch.first) + call
+            words += struct.pack(f"{len(launch.layout)}q", *launch.layout)
+            arguments = [words[n : n + 8] for n in range(0, len(words), 8)]
+            queue.launch(function, (launch.groups, 1, 1), (THREADS, 1, 1), 0, arguments)
+        if target is not part:
+            copy(part, target, stream=stream, blocking=False)
+
+
+def _scratch_for(out: NDBuffer, stream: object) -> NDBuffer | None:
+    is_needed = out.size and out.data_ptr % out.itemsize  # A GPU cannot store such an element.
+    if not is_needed and (out.size * out.itemsize < LEAST_COPIED_BYTES or not _is_awkward(out)):
+        return None
+    size = min(out.size, SCRATCH_BYTES // out.itemsize)
+    try:
+        return NDBuffer.empty((size,), out.dtype, out.device_id, stream=stream)
+    except MemoryError:
+        if is_needed:
+            raise
+        return None
+
+
+def _is_awkward(out: NDBuffer) -> bool:
+    """Whether the strided kernel would take longer than a dense fill and a copy."""
+    row, *outer = _merged(out.shape, out.strides_in_bytes) or [_Axis(1, out.itemsize, 1)]
+    # Small items are cheap to copy, and it makes the blocks of these rows more than once.
+    if out.itemsize < _WORD_BYTES:
+        return bool(outer) and (row.stride == out.itemsize or row.extent <= _SHORT_ROW)
+    # Each store would fill only part of a sector, which memory has to read first.
+    return out.itemsize < min(abs(axis.stride) for axis in (row, *outer)) < _SECTOR_BYTES
+
+
+def _cut(out: NDBuffer, most: int) -> Iterator[NDBuffer]:
+    """Parts of up to `most` elements, which follow each other in C order."""
+    if out.size <= most:
+        yield out
+    elif rows := most // (out.size // out.shape[0]):
+        yield from (out[first : first + rows] for first in range(0, out.shape[0], rows))
+    else:
+        for first in range(out.shape[0]):
+            yield from _cut(out[first], most)
 
 
 def plan(

@@ -1,4 +1,4 @@
-# cython: auto_pickle=False, cdivision=True
+# cython: binding=False, auto_pickle=False, cdivision=True
 """Runs a recipe on the CPU's threads, and gives up the GIL at most once a turn.
 
 A dense destination is written in place. Any other is cut into tiles, each of which is made in C
