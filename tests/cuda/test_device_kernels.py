@@ -4,7 +4,14 @@ import struct
 
 import numpy as np
 import pytest
-from support.copy_cases import Placement, expected_block, random_block, random_pair, tangled_pair
+from support.copy_cases import (
+    Placement,
+    expected_block,
+    random_block,
+    random_pair,
+    round_pair,
+    tangled_pair,
+)
 from support.device_cases import (
     ALL_FEATURES,
     device_view,
@@ -39,6 +46,7 @@ def generate(rng, count, make_pair=random_pair):
 def test_kernel_phases_match_numpy_on_the_host(tmp_path, rounds):
     rng = np.random.default_rng(11)
     cases = generate(rng, len(rounds(850))) + generate(rng, len(rounds(180)), tangled_pair)
+    cases += generate(rng, len(rounds(100)), round_pair)
     emulate = build_emulators([plan for *_, plan in cases], tmp_path)
     for dst, src, (dst_block, src_block), plan in cases:
         expected = expected_block(dst, dst_block, src, src_block)

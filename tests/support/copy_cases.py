@@ -126,6 +126,19 @@ def tangled_pair(rng, max_bytes, *, itemsizes=ITEMSIZES):
             return dst, src
 
 
+def round_pair(rng, max_bytes, *, itemsizes=None):
+    """Aligned permutations whose extents are powers of two, or three times one."""
+    itemsize = int(rng.choice([1, 1, 2, 2, 4, 8]))
+    while True:
+        shape = tuple(rng.choice([2, 3, 4, 16, 32, 48, 64, 128], rng.integers(2, 5)).tolist())
+        if max_bytes // 8 < (size := prod(shape) * itemsize) <= max_bytes:
+            break
+    order = rng.permutation(len(shape))
+    dst = np.empty(shape, f"V{itemsize}")
+    src = np.empty([shape[a] for a in order], dst.dtype).transpose(np.argsort(order))
+    return tuple(Placement(shape, each.strides, itemsize, 0, size) for each in (dst, src))
+
+
 def random_block(rng, size):
     """Random bytes at an address that is a multiple of 64."""
     raw = rng.bit_generator.random_raw(size // 8 + 9).view("u1")

@@ -23,8 +23,6 @@ struct Axes {
   static constexpr int kRank = 0, kCount = 1;
   template <int>
   static constexpr int kCountOf = 1;
-  template <int>
-  static constexpr int kReachWithin = 0;
   static RESTRIDE_DEVICE int extent(int) { return 1; }
   template <int = 1, int = 0>
   static RESTRIDE_DEVICE int shared_offset(uint32) {
@@ -44,10 +42,6 @@ struct Axes<Axis<Extent, Pitch>, Rest...> {
   // Along the axes that have a bit in `Chosen`.
   template <int Chosen>
   static constexpr int kCountOf = (Chosen & 1 ? Extent : 1) * Slower::template kCountOf<Chosen / 2>;
-  // A bound on the shared offsets, modulo `Period`.
-  template <int Period>
-  static constexpr int kReachWithin =
-      (Extent - 1) * int(uint32(Pitch) % Period) + Slower::template kReachWithin<Period>;
 
   static RESTRIDE_DEVICE int extent(int axis) { return axis ? Slower::extent(axis - 1) : Extent; }
 

@@ -198,10 +198,9 @@ struct BoxKernel {
   }
 
   // Permutes the pieces of each 128 bytes, which spreads a warp's gather over the banks.
-  static constexpr uint32 kSwizzledBits = 7 << 4;
   static RESTRIDE_DEVICE uint32 swizzle(uint32 address) {
     if constexpr (Form::kSwizzleShift == 0) return address;
-    return address ^ ((address >> Form::kSwizzleShift) << 4 & kSwizzledBits);
+    return address ^ ((address >> Form::kSwizzleShift) & 7) << 4;
   }
 
   template <int Bytes>
@@ -252,17 +251,6 @@ struct BoxKernel {
     }
     constexpr int kGatherBytes = Form::kGatherBytes, kTogether = kGatherBytes / kSrcBytes;
     Unit<kSrcBytes> units[kPieceUnits];
-    if constexpr (kTogether == 1 && has_own_bits<Split>()) {
-      // No sum carries, so one swizzle serves the whole piece.
-      const uint32 swizzled = swizzle(start + near * Split::kPitch);
-      RESTRIDE_UNROLL
-      for (int i = 0; i < kPieceUnits; ++i) {
-        const uint32 step = swizzle(i * Split::kPitch), flipped = step & kSwizzledBits;
-        const char* const from = shared + (swizzled ^ flipped) + (step - flipped);
-        units[i] = *reinterpret_cast<const Unit<kSrcBytes>*>(from);
-      }
-      return finish(units);
-    }
     RESTRIDE_UNROLL
     for (int i = 0; i < kPieceUnits; i += kTogether) {
       const int phase = i % Split::kPeriod;
@@ -279,20 +267,6 @@ struct BoxKernel {
       }
     }
     return finish(units);
-  }
-
-  // Whether a unit's place in its piece has address bits that nothing else sets.
-  template <class Split>
-  static RESTRIDE_DEVICE constexpr bool has_own_bits() {
-    constexpr int kPitch = Split::kPitch, kSpan = kPitch * kPieceUnits;
-    if constexpr (kPitch > 0 && (kPitch & (kPitch - 1)) == 0 && Split::Near::kRank == 1) {
-      return Form::kPiecesAlike && Form::kRunsAligned && Form::kRowsAligned &&
-             Form::kRowOffset == 0 && kAccessBytes == kSrcBytes &&
-             Runs::template kReachWithin<kSpan> + Split::Far::template kReachWithin<kSpan> <
-                 kPitch &&
-             (Split::Far::kRank == 0 || Split::Near::kCount % kPieceUnits == 0);
-    }
-    return false;
   }
 
   // The first `bytes` bytes of one piece, and the rest of another.
