@@ -254,3 +254,16 @@ def test_a_join_may_name_the_dtype_of_its_arrays(dtype):
     assert np.array_equal(rs.concatenate(arrays, dtype=dtype), np.concatenate(arrays))
     with pytest.raises(TypeError, match="cannot convert"):
         rs.stack(arrays, dtype="S5")
+
+
+@pytest.mark.parametrize("count", [200, 3000])
+def test_one_clash_is_found_among_many_shuffled_destinations(count):
+    rng = np.random.default_rng(count)
+    blocks = [np.zeros(count * 300, "u1") for _ in range(2)]
+    starts = rng.permutation(count).tolist()
+    dsts = [blocks[start % 2][start * 300 :][: 1 + start % 300] for start in starts]
+    rs.copy_many(dsts, [np.uint8(0)] * count)
+    for first in rng.integers(count, size=5).tolist():
+        with pytest.raises(ValueError, match=rf"dsts\[{first}\] and dsts\[{count}\]"):
+            rs.copy_many([*dsts, dsts[first][-1:]], [np.uint8(1)] * (count + 1))
+    assert not any(block.any() for block in blocks)

@@ -104,3 +104,22 @@ def test_sources_on_another_gpu(gpu, rounds):
         rs.stack(map(world.twin, parts), out=world.twin(out), stream=world.stream)
         out[...] = parts
         world.check()
+
+
+@pytest.mark.parametrize("shift", [0, 4])
+def test_dense_arrays_of_any_length_and_alignment(gpu, shift):
+    world = World(np.random.default_rng(2), [0], gpu)
+    model, start, pairs = world.models[0], 0, []
+    for length in (1, 2, 14, 15, 16, 17, 31, 33, 4096, 32767, 32768, 32790):
+        for lead in (0, 1, 15) if length > 4096 else range(16):
+            room = length + 32 + -length % 16
+            firsts = start + lead, start + room + lead + shift
+            pairs.append([model[first : first + length] for first in firsts])
+            start += 2 * room + 16
+    # Lengths take turns, or the arrays of one length would make one group.
+    world.rng.shuffle(pairs)
+    dsts, srcs = ([world.twin(pair[side]) for pair in pairs] for side in (0, 1))
+    rs.copy_many(dsts, srcs, stream=world.stream)
+    for dst, src in pairs:
+        dst[...] = src
+    world.check()

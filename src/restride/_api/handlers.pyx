@@ -1,3 +1,4 @@
+# cython: binding=False
 """Tells plain memory from arrays that are more than their bytes. handlers.pxd has the rule."""
 
 from cpython.buffer cimport PyObject_CheckBuffer
@@ -6,7 +7,7 @@ from restride._base.dlpack_abi cimport CODE_COMPLEX, KIND_CPU, KIND_CUDA, KIND_P
 from restride._base.numpy_abi cimport import_numpy, is_ndarray, is_plain_ndarray
 from restride._buffer.buffer cimport NDBuffer
 from restride._buffer.torch_facts cimport (
-    borrow, is_neg, is_torch_tensor, requires_grad, torch_tensor,
+    borrow, is_neg, is_torch_tensor, may_be_watched, requires_grad, torch_tensor,
 )
 
 import sys
@@ -107,6 +108,8 @@ cdef inline TorchState state_of_torch():
 
 
 cdef bint torch_is_watching() except -1:
+    if not may_be_watched():
+        return False
     cdef TorchState state = state_of_torch()
     return (
         state.count_modes() or state.is_tracing() or state.is_transforming()
@@ -123,7 +126,8 @@ cdef Standing standing_of(object tensor) except *:
     cdef bint is_usual = has_plain_memory(tensor)
     if not (is_usual or state.lines.has_plain_memory(tensor)):
         return OPAQUE
-    if (requires_grad(tensor) if is_usual else <bint>tensor.requires_grad) and state.is_grad_enabled():
+    cdef bint wants_grad = requires_grad(tensor) if is_usual else <bint>tensor.requires_grad
+    if wants_grad and state.is_grad_enabled():
         return DIFFERENTIATED
     if is_in_forward_mode() and state.lines.has_tangent(tensor):
         return DIFFERENTIATED

@@ -15,7 +15,7 @@ from restride._buffer.adopt cimport describe
 from restride._buffer.buffer cimport allocated
 from restride._buffer.ledger cimport Ledger
 from restride._buffer.order cimport stream_for
-from restride._buffer.plain_tensors cimport current_stream, read_settled_tensor
+from restride._buffer.plain_tensors cimport read_settled_tensor
 from restride._buffer.torch_facts cimport address_of, ask, new_tensor, torch_tensor
 from restride._engine.allocation cimport read_device
 from restride._layout.geometry cimport Geometry, append, begin, read_order
@@ -84,7 +84,7 @@ cdef Result new_like(
         describe_new_tensor(dst, array, layout, dtype, place)
     elif adapter is TORCH and place == source.view.device and source.ledger == NULL:
         describe_new_tensor(dst, array, layout, dtype, place)
-        fallback = current_stream(place)
+        fallback = 0  # The source needed no ledger, so this is torch's current stream.
     else:
         result.adopted = describe(dst, array, "the result", fallback)
         if is_ndarray(array) and not is_plain_ndarray(array):

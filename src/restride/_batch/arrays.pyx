@@ -2,13 +2,14 @@
 """Describes many arrays in one compiled loop."""
 
 cimport cython
+from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
 from restride._base.numpy_abi cimport import_numpy, is_plain_ndarray
 from restride._batch.tensors cimport new_tensor_reader
 from restride._buffer.adopt cimport describe
 from restride._buffer.buffer cimport NDBuffer
-from restride._buffer.torch_facts cimport is_torch_tensor
+from restride._buffer.torch_facts cimport fetch_ahead, is_plain_tensor, is_torch_tensor
 
 import_numpy()
 
@@ -42,19 +43,22 @@ cdef Arrays describe_all(tuple arrays, str name, object stream, bint only_plain)
     described.words.resize(len(arrays) * (head + 4))
     for array in arrays:
         adopted = None
-        if not is_plain_ndarray(array) and not isinstance(array, NDBuffer):
+        if is_plain_tensor(<PyObject*>array) or not (
+            is_plain_ndarray(array) or isinstance(array, NDBuffer)
+        ):
             if described.reader is None and is_torch_tensor(array):
                 described.reader = new_tensor_reader()
             if described.reader is not None:
+                fetch_ahead(arrays, described.count)
                 adopted = described.reader.read(&operand, array)
             if adopted is None and only_plain:
                 return None
-        try:
-            if adopted is None:
+        if adopted is None:
+            try:
                 adopted = describe(&operand, array, name, stream)
-        except Exception as error:
-            named(error, name, f"{name}[{described.count}]")
-            raise
+            except Exception as error:
+                named(error, name, f"{name}[{described.count}]")
+                raise
         if adopted is not array:
             described.adopted.append(adopted)
         described.starts[described.count] = start = end

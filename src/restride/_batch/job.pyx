@@ -41,13 +41,17 @@ cdef class Party:
 
     cdef int add(self, const Operand* operand, bint is_written) except -1:
         cdef vector[int64_t]* words = &self.written if is_written else &self.read
+        cdef bint is_ordered = (
+            operand.is_foreign and operand.view.device != HOST
+            and operand.ledger == self.last_ledgers[is_written]
+        )
+        if is_ordered and operand.owner == <PyObject*>None:
+            return 0
         cdef Span span = Span(0, 0) if is_empty(&operand.view) else span_of(&operand.view)
-        if operand.is_foreign and operand.view.device != HOST:
-            if operand.ledger == self.last_ledgers[is_written]:
-                if <object>operand.owner is not None:
-                    self.kept.append(<object>operand.owner)
-                    self.kept_bytes += span.end - span.start
-                return 0
+        if is_ordered:
+            self.kept.append(<object>operand.owner)
+            self.kept_bytes += span.end - span.start
+            return 0
         self.last_ledgers[is_written] = operand.ledger
         cdef size_t start = words.size()
         words.resize(start + head_words(operand))
@@ -94,11 +98,12 @@ cdef class Job:
         if is_free and device == HOST and self.parties is None:
             self.works_on_host = True
             return 0
-        cdef Party party = party_on(self, device)
+        if self.last_party is None or (<Party>self.last_party).device != device:
+            party_on(self, device)
         self.crosses |= operand.view.device != device
         if is_free and (device == HOST or not is_written):
             return 0
-        return party.add(operand, is_written)
+        return (<Party>self.last_party).add(operand, is_written)
 
     cdef int add(self, Group* group, const Operand* dst, bint is_endangered) except -1:
         if is_endangered and self.endangered is None:
@@ -159,16 +164,15 @@ cdef class Job:
 
 
 cdef Party party_on(Job job, int device):
-    cdef Party party = <Party>job.last_party
-    if party is None or party.device != device:
-        if job.parties is None:
-            job.parties = {}
-            if job.works_on_host:
-                party_on(job, HOST)
-        if (party := job.parties.get(device)) is None:
-            party = job.parties[device] = Party.__new__(Party)
-            party.device, party.kept = device, []
-        job.last_party = party
+    cdef Party party
+    if job.parties is None:
+        job.parties = {}
+        if job.works_on_host:
+            party_on(job, HOST)
+    if (party := job.parties.get(device)) is None:
+        party = job.parties[device] = Party.__new__(Party)
+        party.device, party.kept = device, []
+    job.last_party = party
     return party
 
 
@@ -241,7 +245,8 @@ cdef int run_groups(Job job, Batch batch, bint waits) except -1:
         left = 0
         for i in range(lane.groups.size()):
             if lane.groups[i].devices[0] == dst and source_device(&lane.groups[i]) == src:
-                lane.groups[left] = lane.groups[i]
+                if left < i:
+                    lane.groups[left] = lane.groups[i]
                 left += 1
             else:
                 batch.groups.push_back(lane.groups[i])

@@ -8,7 +8,6 @@ to the exact test, pair by pair.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libcpp.algorithm cimport sort
 from libcpp.pair cimport pair
 
 from restride._base.checked cimport magnitude
@@ -25,6 +24,9 @@ cdef enum:
 ctypedef vector[const Footprint*] Cluster
 ctypedef const Footprint* Member
 ctypedef pair[uintptr_t, Member] Placed
+
+cdef extern from "_batch/sorting.hpp" namespace "restride":
+    void sort_by_first(vector[Placed]& items) except +
 
 
 @cython.final
@@ -50,9 +52,10 @@ cdef class Overlaps:
         cdef size_t i
         if self.footprints.size() < 2:
             return 0
+        pending.resize(1)
+        pending[0].resize(self.footprints.size())
         for i in range(self.footprints.size()):
-            cluster.push_back(&self.footprints[i])
-        pending.push_back(cluster)
+            pending[0][i] = &self.footprints[i]
         while self.clash is None and not pending.empty():
             cluster.swap(pending.back())
             pending.pop_back()
@@ -69,14 +72,18 @@ cdef inline int add_footprint(
         overlaps.written.end = max(overlaps.written.end, span.end)
     elif span.end <= overlaps.written.start or overlaps.written.end <= span.start:
         return 0
-    cdef size_t first = overlaps.steps.size()
+    # Written in place, since a processor stalls on copying what it has only just put together.
+    overlaps.footprints.emplace_back()
+    cdef Footprint* added = &overlaps.footprints.back()
+    added.span.start, added.span.end, added.itemsize = span.start, span.end, view.itemsize
+    added.first_axis, added.is_written, added.position = overlaps.steps.size(), is_written, position
     cdef int a
     for a in range(view.ndim):
         if view.shape[a] > 1 and view.strides[a]:
-            overlaps.steps.push_back(Step(view.shape[a], magnitude(view.strides[a])))
-    overlaps.footprints.push_back(
-        Footprint(span, view.itemsize, first, overlaps.steps.size() - first, is_written, position)
-    )
+            overlaps.steps.emplace_back()
+            overlaps.steps.back().extent = view.shape[a]
+            overlaps.steps.back().stride = magnitude(view.strides[a])
+            added.rank += 1
     return 0
 
 
@@ -130,7 +137,7 @@ cdef bint part(
         if period:
             # What reaches past the period's end comes round to its start.
             end = max(end, max(start + width_of(overlaps, member, period), period) - period)
-    sort(placed.begin(), placed.end())
+    sort_by_first(placed)
 
     cdef vector[size_t] cuts
     cdef size_t i, count = placed.size()
@@ -183,7 +190,7 @@ cdef object find_clash(Overlaps overlaps, Cluster& cluster):
     cdef size_t i, j
     for first in cluster:
         placed.push_back(Placed(first.span.start, first))
-    sort(placed.begin(), placed.end())
+    sort_by_first(placed)
     for i in range(placed.size()):
         PyErr_CheckSignals()
         first = placed[i].second

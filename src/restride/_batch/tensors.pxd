@@ -8,7 +8,7 @@ from restride._engine.call cimport Operand
 # None as its operand's owner.
 @cython.final
 cdef class TensorReader:
-    cdef bint grad_is_enabled
+    cdef bint grad_is_enabled, may_have_inference
     cdef dict ledgers  # by device
     cdef object last_ledger
     cdef int last_device

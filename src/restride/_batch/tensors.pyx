@@ -7,7 +7,9 @@ from cpython.object cimport PyObject
 from restride._base.view cimport HOST
 from restride._buffer.ledger cimport Guard, Ledger
 from restride._buffer.plain_tensors cimport current_stream, needs_no_hold, read_tensor, take_owner
-from restride._buffer.torch_facts cimport Storage, is_inference, is_neg, note_write, requires_grad
+from restride._buffer.torch_facts cimport (
+    Storage, bump_version, is_inference, is_neg, natives, requires_grad,
+)
 from restride._cuda.ordering cimport mark_stream
 
 import sys
@@ -35,6 +37,8 @@ cdef class TensorReader:
         if (self.grad_is_enabled and requires_grad(array)) or is_neg(array):
             return None
         self.tensors.append(array)
+        # A native's answer costs nothing now, but a miss of the cache later.
+        self.may_have_inference |= not natives.are_used or is_inference(array)
         if operand.view.device != HOST:
             if self.last_ledger is None or self.last_device != operand.view.device:
                 find_ledger(self, operand.view.device, &storage)
@@ -44,11 +48,12 @@ cdef class TensorReader:
         return take_owner(operand)
 
     cdef int note_writes(self) except -1:
-        for tensor in () if modules["torch"].is_inference_mode_enabled() else self.tensors:
-            if is_inference(tensor):
-                torch_tensors.require_inference_mode()
+        if self.may_have_inference and not modules["torch"].is_inference_mode_enabled():
+            for tensor in self.tensors:
+                if is_inference(tensor):
+                    torch_tensors.require_inference_mode()
         for tensor in self.tensors:
-            note_write(tensor)
+            bump_version(tensor)
         return 0
 
 

@@ -1,8 +1,12 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from restride._base.dlpack_abi cimport ExchangeApi, Tensor, VersionedTensor
 from restride._buffer.buffer cimport NDBuffer
 
+
+cdef enum:
+    CODES = 32  # DLPack has fewer so far.
 
 # None of these orders any stream.
 cdef NDBuffer wrap_tensor(const Tensor* tensor, uint64_t flags, object owner)
@@ -18,6 +22,9 @@ cdef NDBuffer with_current_stream(NDBuffer buffer, const ExchangeApi* api)
 
 # The dtype and its itemsize.
 cdef tuple dtype_of(const Tensor* tensor, uint64_t flags)
+
+# The dtype of a tensor whose code is under CODES, with one lane of whole bytes. It lives for ever.
+cdef PyObject* borrow_dtype(const Tensor* tensor) except NULL
 
 # HOST or a CUDA ordinal, for one of DLPack's devices.
 cdef int device_of(int device_type, int device_id) except -2

@@ -6,9 +6,9 @@ from libc.stdint cimport int64_t
 from restride._base.checked cimport add_overflows, mul_overflows
 from restride._base.dlpack_abi cimport CODE_COMPLEX, KIND_CPU, KIND_CUDA, KIND_PINNED, Tensor
 from restride._base.view cimport HOST, MAX_RANK
-from restride._buffer.dlpack_import cimport dtype_of
+from restride._buffer.dlpack_import cimport CODES, borrow_dtype
 from restride._buffer.torch_facts cimport (
-    Storage, ask, borrow, storage_behind, storage_of, torch_api, torch_parameter, torch_tensor,
+    Storage, ask, borrow, is_plain_tensor, read_storage_behind, storage_of, torch_api,
 )
 
 from restride._exchange import torch_tensors
@@ -18,11 +18,9 @@ cdef object ADAPTER = torch_tensors
 
 cdef bint read_tensor(Operand* operand, object array, Storage* storage) except -1:
     cdef Tensor found
-    if type(array) is not torch_tensor and type(array) is not torch_parameter:
-        return False
-    if not borrow(array, &found) or (
-        found.code == CODE_COMPLEX or found.lanes != 1 or found.bits < 8 or found.ndim > MAX_RANK
-        or found.device_type not in (KIND_CPU, KIND_CUDA, KIND_PINNED)
+    if not is_plain_tensor(<PyObject*>array) or not borrow(array, &found) or (
+        found.code == CODE_COMPLEX or found.code >= CODES or found.lanes != 1 or found.bits % 8
+        or found.ndim > MAX_RANK or found.device_type not in (KIND_CPU, KIND_CUDA, KIND_PINNED)
         or (found.ndim and found.strides == NULL)
     ):
         return False
@@ -40,10 +38,7 @@ cdef bint read_tensor(Operand* operand, object array, Storage* storage) except -
             or add_overflows(last, reach, &last)
         ):
             return False
-    try:
-        storage[0] = storage_behind(array)
-    except RuntimeError:
-        return False
+    read_storage_behind(array, storage)
     # A storage can be shrunk under its tensors.
     operand.view.address = <uintptr_t>found.data + found.byte_offset
     cdef uintptr_t offset = operand.view.address - storage.address
@@ -53,11 +48,10 @@ cdef bint read_tensor(Operand* operand, object array, Storage* storage) except -
     ):
         return False
 
-    dtype = dtype_of(&found, 0)[0]  # which keeps it alive
     operand.view.device = found.device_id if found.device_type == KIND_CUDA else HOST
     operand.view.ndim, operand.view.itemsize = found.ndim, itemsize
     operand.adopted, operand.owner = <PyObject*>array, <PyObject*>None
-    operand.dtype, operand.adapter = <PyObject*>dtype, <PyObject*>ADAPTER
+    operand.dtype, operand.adapter = borrow_dtype(&found), <PyObject*>ADAPTER
     operand.readonly, operand.is_foreign = False, True
     operand.ledger = NULL
     return True

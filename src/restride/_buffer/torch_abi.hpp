@@ -38,6 +38,25 @@ inline const StorageHead* storage_head(PyObject* storage) {
   return *static_cast<const StorageHead* const*>(handle_of(storage));
 }
 
+// False if the function at that address throws.
+template <class... Arguments>
+bool succeeds(uintptr_t function, Arguments... arguments) noexcept {
+  try {
+    reinterpret_cast<void (*)(Arguments...)>(function)(arguments...);
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+// Only a hint, so any address will do.
+inline void fetch([[maybe_unused]] const void* start, [[maybe_unused]] int lines) {
+#ifdef __GNUC__
+  for (int line = 0; line < lines; ++line)
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(start) + 64 * line));
+#endif
+}
+
 // Calls a method on what is known to be a tensor, without checking that again.
 inline PyObject* ask(PyObject* method, PyObject* tensor) {
   if (Py_IS_TYPE(method, &PyMethodDescr_Type)) {

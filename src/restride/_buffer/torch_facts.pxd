@@ -1,7 +1,8 @@
 # Asks torch about a tensor. Each Python method costs about as much as torch spends on a tensor of a
 # batch in all, so where torch's C++ is as `torch_abi.hpp` expects, that answers instead.
 
-from cpython.object cimport PyObject
+from cpython.object cimport Py_TYPE, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport int64_t, uintptr_t
 from libcpp cimport bool as cpp_bool
 
@@ -20,6 +21,7 @@ cdef extern from "_buffer/torch_abi.hpp" namespace "restride::torch":
     const void* handle_of(object)
     const TensorHead* tensor_head(object)
     const StorageHead* storage_head(object)
+    void fetch(const void* start, int lines)
     object ask(object method, object tensor)
 
 
@@ -50,19 +52,44 @@ cdef bint borrow(object tensor, Tensor* found) except -1
 
 cdef Storage read_storage(object storage) except *
 
+# False if it is sure that no mode, tracer or transform of torch's is at work on this thread.
+cdef bint may_be_watched() noexcept
+
 # Lets autograd notice that the tensor has changed.
-cdef int note_write(object tensor) except -1
+cdef int bump_version(object tensor) except -1
 
 # A tensor like `model`, whose type is exactly Tensor and whose device is `device`.
 cdef object new_tensor(object model, tuple shape, tuple strides, int device)
 
 
+cdef inline bint is_plain_tensor(PyObject* array) noexcept:
+    cdef PyObject* kind = <PyObject*>Py_TYPE(<object>array)
+    return kind == <PyObject*>torch_tensor or kind == <PyObject*>torch_parameter
+
+
+# Thousands of tensors do not fit the cache, and each is a chain of three objects. This fetches one
+# link for each of three arrays after the one at `position`.
+cdef inline void fetch_ahead(tuple arrays, Py_ssize_t position) noexcept:
+    if not natives.are_used or position + 12 >= len(arrays):
+        return
+    fetch(PyTuple_GET_ITEM(arrays, position + 12), 1)
+    cdef PyObject* array = PyTuple_GET_ITEM(arrays, position + 8)
+    if is_plain_tensor(array):
+        fetch(tensor_head(<object>array), 4)
+    array = PyTuple_GET_ITEM(arrays, position + 4)
+    if is_plain_tensor(array):
+        fetch(tensor_head(<object>array).storage, 2)
+
+
 # That of a tensor which `borrow` has just described.
-cdef inline Storage storage_behind(object tensor) except *:
+cdef inline int read_storage_behind(object tensor, Storage* found) except -1:
     cdef const StorageHead* head = tensor_head(tensor).storage if natives.are_used else NULL
     if head == NULL or head.nbytes_is_symbolic:
-        return read_storage(ask(storage_of, tensor))
-    return Storage(head.address, head.nbytes, head.is_resizable)
+        found[0] = read_storage(ask(storage_of, tensor))
+    else:
+        found.address, found.nbytes = head.address, head.nbytes
+        found.is_resizable = head.is_resizable
+    return 0
 
 
 cdef inline bint is_neg(object tensor) except -1:

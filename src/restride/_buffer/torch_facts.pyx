@@ -1,6 +1,8 @@
+# cython: binding=False
 """Finds torch once the program has imported it, and the quickest ways to ask it about tensors."""
 
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from libc.stdint cimport uint16_t
 
 from restride._base.view cimport HOST
 from restride._buffer.dlpack_import cimport find_exchange_api
@@ -9,18 +11,20 @@ import sys
 
 from restride._exchange import torch_tensors
 
-cdef extern from *:
-    """
-    template <class... Arguments>
-    static void call_with(uintptr_t function, Arguments... arguments) {
-      reinterpret_cast<void (*)(Arguments...)>(function)(arguments...);
-    }
-    """
-    void call_with(uintptr_t function, const void* tensor) except +
-    void call_with(uintptr_t function, const void* tensor, Tensor* found) except +
+cdef extern from "_buffer/torch_abi.hpp" namespace "restride::torch":
+    bint succeeds(uintptr_t function, const void* tensor)
+    bint succeeds(uintptr_t function, const void* tensor, Tensor* found)
+
+ctypedef int64_t (*Count)() noexcept
+ctypedef cpp_bool (*Flag)() noexcept
+ctypedef cpp_bool (*KeyQuestion)(uint16_t) noexcept
 
 cdef dict modules = sys.modules
-cdef uintptr_t bump_version = 0, to_dlpack = 0
+cdef uintptr_t bump = 0, to_dlpack = 0
+cdef Count count_modes
+cdef Flag has_function_mode
+cdef KeyQuestion is_key_included
+cdef uint16_t watching_keys[3]
 cdef object empty_on_host = None, empty_on_gpu = None, current_gpu = None
 
 
@@ -47,12 +51,11 @@ cdef bint find_torch() except -1:
 
 
 cdef bint borrow(object tensor, Tensor* found) except -1:
+    if natives.are_used:
+        return succeeds(to_dlpack, handle_of(tensor), found)
     if torch_api == NULL or torch_api.borrow_tensor == NULL:
         return False
     try:
-        if natives.are_used:
-            call_with(to_dlpack, handle_of(tensor), found)
-            return True
         torch_api.borrow_tensor(<PyObject*>tensor, found)
         if not natives.are_tried:
             try_natives(tensor)
@@ -67,16 +70,24 @@ cdef bint borrow(object tensor, Tensor* found) except -1:
 
 # Making a tensor for this could disturb a trace, so it waits for one of the caller's.
 cdef int try_natives(object tensor) except -1:
-    global bump_version, to_dlpack, empty_on_host, empty_on_gpu, current_gpu
+    global bump, to_dlpack, count_modes, has_function_mode, is_key_included
+    global empty_on_host, empty_on_gpu, current_gpu
     natives.are_tried = True
-    functions = torch_tensors.native_functions()
-    if functions is not None and has_expected_heads(tensor):
-        natives.is_neg = <Question><uintptr_t>functions[0]
-        natives.is_inference = <Question><uintptr_t>functions[1]
-        natives.requires_grad = <Question><uintptr_t>functions[2]
-        bump_version, to_dlpack = functions[3:]
-        empty_on_host, empty_on_gpu, current_gpu = torch_tensors.allocators()
-        natives.are_used = True
+    from restride._exchange import torch_natives
+
+    if (found := torch_natives.find_functions()) is None or not has_expected_heads(tensor):
+        return 0
+    addresses, keys = found
+    natives.is_neg = <Question><uintptr_t>addresses["is_neg"]
+    natives.is_inference = <Question><uintptr_t>addresses["is_inference"]
+    natives.requires_grad = <Question><uintptr_t>addresses["requires_grad"]
+    bump, to_dlpack = addresses["bump_version"], addresses["to_dlpack"]
+    count_modes = <Count><uintptr_t>addresses["count_modes"]
+    has_function_mode = <Flag><uintptr_t>addresses["has_function_mode"]
+    is_key_included = <KeyQuestion><uintptr_t>addresses["is_key_included"]
+    watching_keys[:] = keys
+    empty_on_host, empty_on_gpu, current_gpu = torch_natives.find_allocators()
+    natives.are_used = True
     return 0
 
 
@@ -113,11 +124,19 @@ cdef Storage read_storage(object storage) except *:
     return Storage(head.address, head.nbytes, head.is_resizable)
 
 
-cdef int note_write(object tensor) except -1:
-    if not natives.are_used:
+cdef bint may_be_watched() noexcept:
+    cdef uint16_t key
+    if not natives.are_used or count_modes() or has_function_mode():
+        return True
+    for key in watching_keys:
+        if is_key_included(key):
+            return True
+    return False
+
+
+cdef int bump_version(object tensor) except -1:
+    if not (natives.are_used and succeeds(bump, handle_of(tensor))):
         torch_tensors.write_recorder()(tensor)
-    elif not natives.is_inference(handle_of(tensor)):
-        call_with(bump_version, handle_of(tensor))
     return 0
 
 

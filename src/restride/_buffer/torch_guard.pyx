@@ -6,11 +6,13 @@ from libc.stdint cimport uintptr_t
 
 from restride._base.dlpack_abi cimport CODE_COMPLEX, Tensor
 from restride._buffer.buffer cimport ledger_of
-from restride._buffer.dlpack_import cimport take_capsule, with_current_stream, with_stream, wrap_tensor
+from restride._buffer.dlpack_import cimport (
+    take_capsule, with_current_stream, with_stream, wrap_tensor,
+)
 from restride._buffer.ledger cimport Guard
 from restride._buffer.torch_facts cimport (
-    Storage, ask, borrow, is_inference, is_neg, note_write, read_storage, requires_grad, storage_of,
-    torch_api, torch_tensor,
+    Storage, ask, borrow, bump_version, is_inference, is_neg, read_storage, requires_grad,
+    storage_of, torch_api, torch_tensor,
 )
 from restride._layout.geometry cimport span_in_bytes
 
@@ -43,7 +45,7 @@ cdef class TorchGuard(Guard):
         return 0
 
     cdef int note_write(self) except -1:
-        return note_write(self.tensor)
+        return bump_version(self.tensor)
 
     cdef bint defer_reuse(self, uintptr_t handle) except -1:
         if (stream := torch_tensors.own_stream(self.tensor.get_device(), handle)) is not None:

@@ -1,3 +1,4 @@
+# cython: binding=False
 """Hands host plans, and other compiled work, to the C++ engine and its threads."""
 
 cimport cython

@@ -1,3 +1,4 @@
+# cython: binding=False
 """Calls the CUDA driver through function pointers, with no Python between."""
 
 cimport cython

@@ -1,3 +1,4 @@
+# cython: auto_pickle=False, binding=False
 """Keeps memory alive under queued GPU work, even if the caller drops every reference to it.
 
 A thread lets go of it soon after the work ends, so that it does not wait for restride's next call.

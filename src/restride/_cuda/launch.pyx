@@ -1,3 +1,4 @@
+# cython: binding=False
 """Queues work on a CUDA stream.
 
 Work runs in the primary context of its device. The caller's current context is left as it was.

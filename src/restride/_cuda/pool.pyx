@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: binding=False, auto_pickle=False
 """Memory from the driver's pool, which may be dropped on any thread and at any time.
 
 A block is freed in the order of its home, the stream that allocated it. Where that would disturb a

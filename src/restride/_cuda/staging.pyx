@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: binding=False, auto_pickle=False
 """Rings of staging memory for transfers: pinned on the host, and on each GPU.
 
 A ring grows a block at a time up to its bound, and is kept for later transfers. This is compiled

@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: binding=False, auto_pickle=False
 """The plans that launch a GPU kernel, whose arguments they write anew for each copy."""
 
 cimport cython

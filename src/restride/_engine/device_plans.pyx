@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: binding=False, auto_pickle=False
 """Finds the plan of a copy within one GPU, and keeps callers from waiting for a compiler.
 
 A large copy starts on a box that its family has already, or else on the general kernel. Once a

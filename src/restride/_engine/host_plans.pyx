@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: binding=False, auto_pickle=False
 """Finds the plan of a copy on the CPU. A shape is copied directly until a plan would repay it."""
 
 cimport cython

@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: binding=False, auto_pickle=False
 """Chooses how a copy crosses the bus: in which chunks, and through which staging memory."""
 
 from restride._base.view cimport HOST, Span

@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: binding=False, auto_pickle=False
 """Runs a copy onto its own source in steps, through bounded scratch. It loads on first use."""
 
 cimport cython

@@ -16,15 +16,6 @@ _ORDERS = {
     "torch.channels_last_3d": (0, 2, 3, 4, 1),
 }
 
-# These spell out their signatures, so one that torch changes is no longer found.
-_NATIVE_FUNCTIONS = (
-    "_ZN2at6native6is_negERKNS_6TensorE",
-    "_ZN2at6native12is_inferenceERKNS_6TensorE",
-    "_ZNK3c1010TensorImpl13requires_gradEv",
-    "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
-    "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor",
-)
-
 MAY_BE_HELD = True
 # A storage that cannot be resized has its memory from another library, not from torch's cache.
 frees_in_stream_order = operator.methodcaller("resizable")
@@ -89,28 +80,6 @@ def storage_error(tensor: Any, name: str) -> BufferError:
         f"storage of {tensor.untyped_storage().nbytes()} bytes has been shrunk or has no memory: "
         "restore it with untyped_storage().resize_(), or pass a tensor that is not being traced"
     )
-
-
-def native_functions() -> list[int] | None:
-    """The addresses of C++ functions that `_buffer/torch_facts.pyx` calls, if torch has them."""
-    import ctypes
-
-    try:
-        library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
-        return [ctypes.c_void_p.from_buffer(library[name]).value or 0 for name in _NATIVE_FUNCTIONS]
-    except (OSError, AttributeError):
-        return None
-
-
-def allocators() -> tuple[Any, Any, Any]:
-    """What compiled graphs allocate with, in half the time of an operator: on the CPU and on the
-    current GPU. The last function says which GPU that is. Any may be None.
-    """
-    core = sys.modules["torch"]._C
-    guards = getattr(getattr(core, "_dynamo", None), "guards", None)
-    current_gpu = getattr(core, "_cuda_getDevice", None)
-    on_gpu = getattr(guards, "_empty_strided_cuda", None) if current_gpu else None
-    return getattr(guards, "_empty_strided_cpu", None), on_gpu, current_gpu
 
 
 @cache
