@@ -284,10 +284,6 @@ class SimulatedGpu:
         self._unsafe_call()
         self._run(*self._events[event][1:])
 
-    def cuStreamQuery(self, stream):
-        self._unsafe_call()
-        return NOT_READY * bool(self._work[self._key(stream)])
-
     def cuStreamSynchronize(self, stream):
         self._unsafe_call()
         self._run(self._key(stream))

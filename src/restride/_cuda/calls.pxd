@@ -35,7 +35,6 @@ cdef struct Functions:
     int (*cuStreamGetCaptureInfo)(void*, int*, uint64_t*, void*, void*, void*) noexcept nogil
     int (*cuStreamGetCtx)(void*, void**) noexcept nogil
     int (*cuStreamIsCapturing)(void*, int*) noexcept nogil
-    int (*cuStreamQuery)(void*) noexcept nogil
     int (*cuStreamSynchronize)(void*) noexcept nogil
     int (*cuStreamWaitEvent)(void*, void*, unsigned) noexcept nogil
     int (*cuThreadExchangeStreamCaptureMode)(int*) noexcept nogil

@@ -45,7 +45,6 @@ cdef void* primary_context(int device) except NULL:
         find(&cu.cuStreamGetCaptureInfo, "cuStreamGetCaptureInfo")
         find(&cu.cuStreamGetCtx, "cuStreamGetCtx")
         find(&cu.cuStreamIsCapturing, "cuStreamIsCapturing")
-        find(&cu.cuStreamQuery, "cuStreamQuery")
         find(&cu.cuStreamSynchronize, "cuStreamSynchronize")
         find(&cu.cuStreamWaitEvent, "cuStreamWaitEvent")
         find(&cu.cuThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode")

@@ -11,12 +11,14 @@ from cpython.pystate cimport PyThreadState, PyThreadState_Get
 
 from restride._cuda.calls cimport (
     FORBIDDEN, LEGACY_STREAM, PER_THREAD_STREAM, capture_of, cu, enter, leave, primary_context,
-    relax, unrelax, wait_for_stream,
+    wait_for_stream,
 )
 from restride._cuda.launch cimport stream_handle
 
 cdef extern from "Python.h":
     uint64_t PyThreadState_GetID(PyThreadState*)
+
+cdef dict spare_links = {}  # an Event for each device
 
 
 cdef inline uint64_t thread_of(uintptr_t handle) noexcept:
@@ -37,29 +39,23 @@ cdef int hold_back(int device, uintptr_t stream, Event event) except -1:
     return leave(pushed, status)
 
 
-# Asking costs far less than an event, and a view's producer has usually long finished.
-cdef bint is_idle(int device, uintptr_t stream) except -1:
-    cdef bint pushed = enter(primary_context(device))
-    mode = relax()
-    status = cu.cuStreamQuery(<void*>stream)
-    unrelax(mode)
-    leave(pushed, 0)
-    return status == 0
-
-
+# Asking whether the first stream is idle would cost twice as much as linking it.
 cdef int order(int first_device, uintptr_t first, int then_device, uintptr_t then) except -1:
     if first == then and first_device == then_device:
         return 0
     capture = capture_of(first_device, first)
-    if capture == FORBIDDEN or (not capture and is_idle(first_device, first)):
-        return 0
-    if capture != capture_of(then_device, then):
+    if capture == FORBIDDEN or capture != capture_of(then_device, then):
         return 0
     return link(first_device, first, then_device, then)
 
 
 cdef int link(int first_device, uintptr_t first, int then_device, uintptr_t then) except -1:
-    return hold_back(then_device, then, record(first_device, first))
+    # A wait is for the record before it, so the event can serve again at once.
+    cdef Event event = spare_links.pop(first_device, None) or Event(first_device)
+    event.record(<void*>first)
+    hold_back(then_device, then, event)
+    spare_links[first_device] = event
+    return 0
 
 
 cdef uintptr_t protocol_handle(object stream) except 0:

@@ -39,18 +39,31 @@ cdef list current = [None]
 
 @cython.final
 @cython.internal
-cdef class DevicePlans(PlanCache):
+@cython.no_gc
+cdef class Policy:
+    """A tuning, and those of its fields that each call reads."""
+
+    cdef object tuning
     cdef int64_t box_copy_bytes, earning_bytes, narrow_index
     cdef double most_repetition
     cdef bint in_background
+
+    def __cinit__(self, tuning):
+        self.box_copy_bytes, self.earning_bytes = tuning.box_copy_bytes, tuning.earning_bytes
+        self.narrow_index, self.most_repetition = tuning.narrow_index, tuning.most_repetition
+        self.tuning, self.in_background = tuning, tuning.in_background
+
+
+@cython.final
+@cython.internal
+cdef class DevicePlans(PlanCache):
+    cdef Policy policy
     cdef dict general_plans  # for each device and rule
     cdef dict dense_plans  # for each device
     cdef PlanCache families
 
     def __cinit__(self, tuning):
-        self.box_copy_bytes, self.earning_bytes = tuning.box_copy_bytes, tuning.earning_bytes
-        self.narrow_index, self.most_repetition = tuning.narrow_index, tuning.most_repetition
-        self.in_background = tuning.in_background
+        self.policy = Policy(tuning)
         self.general_plans, self.dense_plans, self.families = {}, {}, PlanCache(tuning)
 
 
@@ -75,19 +88,20 @@ cdef Plan plan_on_device(Copy* copy):
     cdef General general = general_for(cache, shape)
     if shape.rank == 0 and not converts(shape):
         return dense_for(cache, general)
-    if moved_bytes(shape) < cache.box_copy_bytes:
+    if moved_bytes(shape) < cache.policy.box_copy_bytes:
         return general
     shape.dst_misalignment = copy.dst % kSectorBytes
     shape.src_misalignment = copy.src % kPieceBytes
     cdef Units units
-    find_units(copy, cache.narrow_index, &units)
+    find_units(copy, cache.policy.narrow_index, &units)
     if not units.dst_is_aligned:
         return general  # a piece would hold parts of elements
     key = to_key(shape)
     if converts(shape):
         key = key, units.factor_axes[0], units.factor_axes[1], units.is_wide
     if (plan := cache.find(key)) is None:
-        plan = cache.keep(key, large_for(cache, general, family_for(cache, shape, &units)))
+        plan = large_for(cache.policy, general, family_for(cache, shape, &units))
+        cache.keep(key, plan)
     return <Plan>plan
 
 
@@ -167,12 +181,15 @@ cdef inline General general_for(DevicePlans cache, const Shape* shape):
     return plan
 
 
+# This and Large are made for new shapes. If the collector counted them, it would soon start a
+# collection that takes as long as dozens of copies. Critical sections guard what changes.
 @cython.final
 @cython.internal
+@cython.no_gc
 cdef class Family:
     """Copies whose axes have the same order in the source, and roughly the same extents."""
 
-    cdef list boxes  # loaded, newest first
+    cdef tuple boxes  # loaded, newest first
     cdef int64_t first_extents[kManyLoops]
     cdef uint64_t changing_axes
     cdef int64_t unserved_bytes  # copied without a box, since one was last asked for
@@ -180,7 +197,9 @@ cdef class Family:
 
     cdef Boxes find(self, const Copy* copy, const Units* units, double most_repetition):
         cdef Boxes each
-        for each in self.boxes:
+        with cython.critical_section(self):
+            boxes = self.boxes
+        for each in boxes:
             if fits(&each.box, copy, units, most_repetition):
                 return each
         return None
@@ -191,8 +210,9 @@ cdef class Family:
             from restride._cuda import kernels
 
             plan.function = kernels.load(plan.details, device)
-            if all([plan.details != (<Boxes>each).details for each in self.boxes]):
-                self.boxes[:] = [plan, *self.boxes[:MAX_FAMILY_BOXES - 1]]
+            with cython.critical_section(self):
+                if all([plan.details != (<Boxes>each).details for each in self.boxes]):
+                    self.boxes = (plan, *self.boxes[:MAX_FAMILY_BOXES - 1])
         return plan
 
 
@@ -220,7 +240,7 @@ cdef Family family_for(DevicePlans cache, const Shape* shape, const Units* units
     cdef Family family = cache.families.find(key)
     if family is None:
         family = Family.__new__(Family)
-        family.boxes = []
+        family.boxes = ()
         for a in range(units.rank):
             family.first_extents[a] = units.axes[a].extent
         cache.families.keep(key, family)
@@ -231,29 +251,34 @@ cdef Family family_for(DevicePlans cache, const Shape* shape, const Units* units
 
 @cython.final
 @cython.internal
+@cython.no_gc
 cdef class Large(Plan):
     """One large shape. If it repeats, it gets the box that suits it best."""
 
-    cdef DevicePlans cache
+    cdef Policy policy
     cdef General general
     cdef Family family
-    cdef list own  # that box, or the general plan if no box is better; empty until it is known
+    cdef Plan own  # that box, or the general plan if no box is better; None until it is known
     cdef int64_t earlier_bytes
     cdef bint has_asked
 
     cdef int run(self, const Copy* copy, Options options) except -1:
         return self.choose(copy, options).run(copy, options)
 
+    cdef inline Plan settled(self):
+        with cython.critical_section(self):
+            return self.own
+
     cdef Plan choose(self, const Copy* copy, Options options):
-        if self.own:
-            return <Plan>self.own[0]
-        cdef DevicePlans cache = self.cache
+        if (own := self.settled()) is not None:
+            return own
+        cdef Policy policy = self.policy
         cdef Units units
-        find_units(copy, cache.narrow_index, &units)
+        find_units(copy, policy.narrow_index, &units)
         # A graph would keep a slower kernel for all its runs.
-        if not cache.in_background or (options is not None and options.queue.is_capturing()):
+        if not policy.in_background or (options is not None and options.queue.is_capturing()):
             return self.settle(describe_units(copy, &units, self.general.rule, 0))
-        cdef Boxes borrowed = self.family.find(copy, &units, cache.most_repetition)
+        cdef Boxes borrowed = self.family.find(copy, &units, policy.most_repetition)
         if not self.has_asked:
             self.ask_if_earned(copy, &units, borrowed is not None, options)
         return self.general if borrowed is None else borrowed
@@ -262,7 +287,7 @@ cdef class Large(Plan):
         self, const Copy* copy, const Units* units, bint has_box, Options options
     ) except -1:
         cdef Family family = self.family
-        cdef int64_t earning = self.cache.earning_bytes, nbytes = moved_bytes(&copy.shape)
+        cdef int64_t earning = self.policy.earning_bytes, nbytes = moved_bytes(&copy.shape)
         if self.earlier_bytes > (earning if has_box else 0):
             described = describe_units(copy, units, self.general.rule, 0)
             self.has_asked = in_background(partial(self.settle, described), copy, options)
@@ -274,28 +299,29 @@ cdef class Large(Plan):
         family.unserved_bytes += nbytes
         if family.unserved_bytes > earning:
             described = describe_units(copy, units, self.general.rule, family.changing_axes)
-            job = partial(family.add, described, self.cache.tuning, self.general.device)
+            job = partial(family.add, described, self.policy.tuning, self.general.device)
             family.unserved_bytes = 0
             family.requests += in_background(job, copy, options)
         return 0
 
     def settle(self, described):
-        plan = self.family.add(described, self.cache.tuning, self.general.device) or self.general
-        self.own.append(plan)
+        plan = self.family.add(described, self.policy.tuning, self.general.device) or self.general
+        with cython.critical_section(self):
+            self.own = plan
         return plan
 
     # What the copy comes to run on.
     cdef list steps(self, const Copy* copy, Options options):
-        if self.own:
-            return (<Plan>self.own[0]).steps(copy, options)
+        if (own := self.settled()) is not None:
+            return own.steps(copy, options)
         cdef Units units
-        find_units(copy, self.cache.narrow_index, &units)
+        find_units(copy, self.policy.narrow_index, &units)
         described = describe_units(copy, &units, self.general.rule, 0)
-        cdef Plan plan = plan_boxes(described, self.cache.tuning) or self.general
+        cdef Plan plan = plan_boxes(described, self.policy.tuning) or self.general
         return plan.steps(copy, options)
 
 
-cdef inline Large large_for(DevicePlans cache, General general, Family family):
+cdef inline Large large_for(Policy policy, General general, Family family):
     cdef Large plan = Large.__new__(Large)
-    plan.cache, plan.general, plan.family, plan.own = cache, general, family, []
+    plan.policy, plan.general, plan.family = policy, general, family
     return plan
