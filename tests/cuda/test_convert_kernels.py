@@ -62,7 +62,7 @@ def count_scales(form):
 
 def features(plan):
     if plan.kernel != "box":
-        return {f"general with {plan.index_bits}-bit offsets"}
+        return {f"{plan.kernel} with {plan.index_bits}-bit offsets"}
     form, items = plan.form, plan.items
     found = {
         "narrowing": items.src_bytes > items.dst_bytes,
@@ -81,8 +81,8 @@ def features(plan):
 def test_kernel_phases_match_numpy_on_the_host(tmp_path, rounds):
     rng = np.random.default_rng(40)
     cases = []
-    for _ in rounds(200):
-        case, blocks = generate(rng, 20_000, 0.85)
+    for share_boxed in [0.85] * len(rounds(200)) + [0] * len(rounds(100)):
+        case, blocks = generate(rng, 20_000, share_boxed)
         options = dict(case.arguments)
         for name, factor in case.arguments.items():
             if np.size(factor) > 8:  # Smaller ones travel with the launch.
@@ -96,8 +96,8 @@ def test_kernel_phases_match_numpy_on_the_host(tmp_path, rounds):
         before = dst_block.copy()
         assert emulate(plan, src_block[slice(*case.src.span)]) == 0, (case, plan)
         assert_block_converted(case, dst_block, before, src_block)
-    if len(cases) >= 200:
-        assert len(set().union(*(features(plan) for *_, plan in cases))) == 11
+    if len(cases) >= 300:
+        assert len(set().union(*(features(plan) for *_, plan in cases))) == 12
 
 
 def dense_plan(count, src_type, dst_type, **options):
@@ -174,7 +174,7 @@ def test_every_pair_of_types_gives_the_bits_of_the_cpu(src_type, with_options):
 def test_generated_conversions_give_the_bits_of_the_cpu(seed, rounds):
     rng = np.random.default_rng([42, seed])
     for _ in rounds(40):
-        case, blocks = generate(rng, 100_000, 0.7)
+        case, blocks = generate(rng, 100_000, 0.5)
         found = convert_on_gpu(case.views(*blocks), blocks, case.arguments)
         assert_as_on_the_cpu(*case.views(found, blocks[1]), case.arguments)
         case.dst.byte_view(found)[...] = case.dst.byte_view(blocks[0])

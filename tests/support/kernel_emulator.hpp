@@ -118,14 +118,14 @@ void emulate_tiles(Call* call) {
   Launch<Kernel> launch(call, Kernel::kSharedBytes);
   for (unsigned block = 0; block < call->blocks; ++block) {
     launch.start_block();
-    const auto at = Kernel::locate(block, launch.arguments);
+    const auto at = Kernel::locate(block, launch.arguments, launch.scale, launch.offset);
     for (unsigned thread = 0; thread < call->threads; ++thread) {
       Kernel::template load<CheckedMemory>(thread, launch.shared, launch.src + at.src,
                                            launch.arguments);
     }
     for (unsigned thread = 0; thread < call->threads; ++thread) {
-      Kernel::template store<CheckedMemory>(thread, launch.shared, launch.dst + at.dst,
-                                            launch.arguments);
+      Kernel::template store<CheckedMemory>(thread, launch.shared, launch.dst, at, launch.arguments,
+                                            launch.scale, launch.offset);
     }
   }
 }

@@ -1,5 +1,5 @@
-// Sorts by an unsigned key. Comparing addresses in the order that an allocator gave them mispredicts
-// so many branches that thousands sort several times as fast by their digits.
+// Sorts by an unsigned key. Comparing addresses in the order that an allocator gave them
+// mispredicts so many branches that thousands sort several times as fast by their digits.
 #pragma once
 
 #include <algorithm>

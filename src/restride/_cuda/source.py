@@ -41,7 +41,7 @@ def kernel_definition(plan: DevicePlan) -> str:
         kernel = f"BoxKernel<{index}, {plan.capacity}, {item}, Form>"
         return f"{_form(plan.form)}\nusing Kernel = {kernel};"
     if plan.kernel == "tiles":
-        return "using Kernel = TileKernel;"
+        return f"using Kernel = TileKernel<{item_type(plan.items.rule, 0)}>;"
     return f"using Kernel = GeneralKernel<{index}, {item_type(plan.items.rule, 0)}>;"
 
 

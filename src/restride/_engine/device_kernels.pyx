@@ -61,13 +61,13 @@ cdef class General(Plan):
             return WIDE
         if (
             units.count * units.src_bytes >= self.tile_copy_bytes
-            and not self.rule
+            and units.access_bytes == units.src_bytes and units.dst_is_aligned
             and units.rank > 0
             and units.src_bytes < kPieceBytes
             and choose_tile(units, &tile) >= self.least_tile_units
             and (tile.is_turned or units.src_bytes <= self.widest_unturned_unit)
         ):
-            put_tiles(units, &tile, out)
+            put_tiles(copy, units, &tile, out)
             return TILES
         put_general(copy, units, False, out)
         return NARROW

@@ -2,19 +2,22 @@
 
 from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport llabs
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from restride._cpu._host_program cimport Loop
 from restride._cuda.grid cimport put_index
 from restride._engine.device_arguments cimport (
-    Arguments, Units, bit_length, divide_up, kGeneralThreads, kSectorBytes, kTileBytes, put_axis,
+    Arguments, Units, bit_length, divide_up, kGeneralLoops, kGeneralThreads, kSectorBytes,
+    kTileBytes, put_axis, put_factors,
 )
+from restride._engine.simplify cimport Copy, Factor
 
 cdef enum:
     WARP = 32
     UNITS_PER_THREAD = 16
     MAX_INNER_UNITS = 8
     TURNED_SIDE = 64
+    LINEAR_NUMBERS = 4
 
 
 cdef struct Side:
@@ -131,8 +134,16 @@ cdef inline Sweep sweep_of(Side inner, Side fast, Side slow, bint is_source, int
     return sweep
 
 
+# With the factor's stride in place of the destination's.
+cdef inline Side in_factor(Side side, const Factor* factor) noexcept:
+    side.dst_stride = factor.strides[side.axis] if side.axis >= 0 else 0
+    return side
+
+
 # TileKernel::Arguments
-cdef inline void put_tiles(const Units* units, const Tile* tile, Arguments* out) noexcept:
+cdef inline int put_tiles(
+    const Copy* copy, const Units* units, const Tile* tile, Arguments* out
+) except -1:
     cdef int count = tile.inner.extent * tile.first.extent * tile.second.extent
     cdef int most = max(2 * WARP, 1 << bit_length((count - 1) // UNITS_PER_THREAD))
     cdef Side along = tile.second if tile.is_turned else tile.first
@@ -145,6 +156,8 @@ cdef inline void put_tiles(const Units* units, const Tile* tile, Arguments* out)
     cdef char* at = put_index(out.layout, units.src_bytes, False)
     cdef char* rank = <char*>memcpy(at, sweeps, sizeof(sweeps)) + sizeof(sweeps)
     cdef int a, step, loops = 0
+    cdef int factor_axes[<int>LINEAR_NUMBERS + <int>kGeneralLoops]
+    memset(factor_axes, 0, sizeof(factor_axes))
     at = rank + 4
     for a in range(tile.first.axis, units.rank):
         step = tile.second.extent if a == tile.second.axis else 1
@@ -152,5 +165,16 @@ cdef inline void put_tiles(const Units* units, const Tile* tile, Arguments* out)
         if step < units.axes[a].extent:
             at = put_axis(at, &units.axes[a], step, False)
             out.blocks *= divide_up(units.axes[a].extent, step)
+            factor_axes[<int>LINEAR_NUMBERS + loops] = a
             loops += 1
     put_index(rank, loops, False)
+    put_factors(copy, factor_axes, <int>LINEAR_NUMBERS + loops, False, out)
+    cdef int f
+    for f in range(2):
+        if copy.shape.rule.has_factor[f]:
+            sweeps[1] = sweep_of(
+                in_factor(tile.inner, &copy.factors[f]), in_factor(tile.first, &copy.factors[f]),
+                in_factor(tile.second, &copy.factors[f]), False, most
+            )
+            memcpy(out.factors[f].strides, &sweeps[1].memory, sizeof(Linear))
+    return 0

@@ -155,7 +155,7 @@ DevicePlan = BoxPlan | GeneralPlan
 
 def general_plans(items: Items) -> list[GeneralPlan]:
     """The kernels that are compiled together. Between them, they make any copy of such items."""
-    kinds = [("general", 32), ("general", 64), *([] if items.rule else [("tiles", 32)])]
+    kinds = [("general", 32), ("general", 64), ("tiles", 32)]
     return [GeneralPlan(kernel, index_bits, items) for kernel, index_bits in kinds]
 
 

@@ -27,19 +27,27 @@ struct Sweep {
 
   struct Start {
     int32 global, shared, units;
+    uint32 quotients[3];
   };
 
   RESTRIDE_DEVICE Start start(uint32 thread) const {
     const uint32 quotients[] = {thread, thread * reciprocals[0] >> 16,
                                 thread * reciprocals[1] >> 16};
-    return {global.at(quotients), shared.at(quotients),
-            thread < threads ? steps + (position.at(quotients) < rest) : 0};
+    return {global.at(quotients),
+            shared.at(quotients),
+            thread < threads ? steps + (position.at(quotients) < rest) : 0,
+            {quotients[0], quotients[1], quotients[2]}};
   }
 };
 
+template <class Item>
 struct TileKernel {
-  using Scale = NoFactor<int, int>;
-  using Offset = Scale;
+  // A factor's strides are the four numbers of a Linear for the stores, and then those of the
+  // loops.
+  static constexpr int kLinearNumbers = 4;
+  using Work = typename Item::Work;
+  using Scale = FactorIf<Item::kHasScale, Work, int32, kLinearNumbers + kGeneralLoops>;
+  using Offset = FactorIf<Item::kHasOffset, Work, int32, kLinearNumbers + kGeneralLoops>;
   static constexpr int kThreads = kGeneralThreads;
   static constexpr int kSharedBytes = kTileBytes * 5 / 4;  // rows are padded
 
@@ -49,11 +57,20 @@ struct TileKernel {
     Grid<int32, kGeneralLoops> grid;
   };
 
-  static RESTRIDE_DEVICE Offsets<int32> locate(uint32 block, const Arguments& arguments) {
+  struct Corner {
+    int32 src, dst, scale, offset;
+  };
+
+  static RESTRIDE_DEVICE Corner locate(uint32 block, const Arguments& arguments, const Scale& scale,
+                                       const Offset& offset) {
     uint32 number[] = {block};
     Offsets<int32> at[1];
-    arguments.grid.template locate<true>(number, at);
-    return at[0];
+    int32 scale_at = 0, offset_at = 0;
+    arguments.grid.template locate<true>(number, at, [&](int axis, int, int32 index) {
+      scale_at += index * scale.stride(kLinearNumbers + axis);
+      offset_at += index * offset.stride(kLinearNumbers + axis);
+    });
+    return {at[0].src, at[0].dst, scale_at, offset_at};
   }
 
   template <class Memory>
@@ -61,7 +78,7 @@ struct TileKernel {
                                    const Arguments& arguments) {
     const Sweep& sweep = arguments.load;
     const Sweep::Start start = sweep.start(thread);
-    with_unit<8>(arguments.unit_bytes, [&](auto model) {
+    with_source_unit(arguments, [&](auto model) {
       using Bits = decltype(model);
       if (start.units >= kInFlight) {
         load_in_batches<Memory, Bits, kInFlight>(sweep, start, shared, tile);
@@ -72,33 +89,54 @@ struct TileKernel {
   }
 
   template <class Memory>
-  static RESTRIDE_DEVICE void store(uint32 thread, const char* shared, char* tile,
-                                    const Arguments& arguments) {
+  static RESTRIDE_DEVICE void store(uint32 thread, const char* shared, char* dst, Corner corner,
+                                    const Arguments& arguments, const Scale& scale,
+                                    const Offset& offset) {
     const Sweep& sweep = arguments.store;
     const Sweep::Start start = sweep.start(thread);
-    with_unit<8>(arguments.unit_bytes, [&](auto model) {
-      char* to = tile + start.global;
+    const Sweep::Linear scales = linear_of(scale), offsets = linear_of(offset);
+    with_source_unit(arguments, [&](auto model) {
+      char* to = dst + corner.dst + start.global;
       int from = start.shared;
+      const int32 scale_at = corner.scale + scales.at(start.quotients);
+      const int32 offset_at = corner.offset + offsets.at(start.quotients);
       RESTRIDE_UNROLL_BY_4
       for (int i = 0; i < start.units; ++i, to += sweep.global.step, from += sweep.shared.step) {
-        Memory::store(to, *reinterpret_cast<const decltype(model)*>(shared + from));
+        Memory::store(to, Item::apply(*reinterpret_cast<const decltype(model)*>(shared + from),
+                                      scale.at(scale_at + i * scales.step),
+                                      offset.at(offset_at + i * offsets.step)));
       }
     });
   }
 
 #ifdef __CUDACC__
-  static RESTRIDE_DEVICE void run(char* dst, const char* src, const Arguments& arguments, Scale,
-                                  Offset) {
+  static RESTRIDE_DEVICE void run(char* dst, const char* src, const Arguments& arguments,
+                                  const Scale& scale, const Offset& offset) {
     __shared__ __align__(16) char shared[kSharedBytes];
-    const Offsets<int32> at = locate(blockIdx.x, arguments);
-    load<GlobalMemory>(threadIdx.x, shared, src + at.src, arguments);
+    const Corner corner = locate(blockIdx.x, arguments, scale, offset);
+    load<GlobalMemory>(threadIdx.x, shared, src + corner.src, arguments);
     __syncthreads();
-    store<GlobalMemory>(threadIdx.x, shared, dst + at.dst, arguments);
+    store<GlobalMemory>(threadIdx.x, shared, dst, corner, arguments, scale, offset);
   }
 #endif
 
  private:
   static constexpr int kInFlight = 8;
+
+  template <class Use>
+  static RESTRIDE_DEVICE void with_source_unit(const Arguments& arguments, Use use) {
+    if constexpr (Item::kConverts) {
+      use(Unit<Item::kSrcBytes>{});
+    } else {
+      with_unit<8>(arguments.unit_bytes, use);
+    }
+  }
+
+  template <class Factor>
+  static RESTRIDE_DEVICE Sweep::Linear linear_of(const Factor& factor) {
+    return {{uint32(factor.stride(0)), uint32(factor.stride(1)), uint32(factor.stride(2))},
+            factor.stride(3)};
+  }
 
   // The last batch slides back, since conditions would keep its loads from overlapping.
   template <class Memory, class Bits, int Batch>
