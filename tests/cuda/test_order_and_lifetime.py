@@ -288,6 +288,16 @@ def test_a_result_outlives_the_thread_whose_own_stream_made_it(gpu):
     assert settled_pool_bytes(gpu) == before
 
 
+def test_a_thread_that_only_made_its_own_stream_wait_leaves_nothing_there(gpu):
+    stream = gpu.stream()
+    result = rs.contiguous(foreign(gpu, DATA).T, stream=stream)
+    gate = gpu.gate(stream)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(rs.asbuffer, result, stream=PER_THREAD).result()
+        gate.open_soon()
+    assert not gate.is_closed()
+
+
 def test_a_hold_counts_the_whole_buffer_that_a_slice_keeps_alive(gpu):
     """These buffers claim far more memory than they have, and only their first bytes are read."""
     stream, out, block = gpu.stream(), foreign(gpu, DATA), gpu.allocate(DATA.nbytes, 0)

@@ -65,6 +65,22 @@ def test_a_shrunk_storage_is_refused(nbytes):
         buffer.as_numpy()
 
 
+def test_a_buffer_cannot_write_into_a_lazy_clone():
+    tensor = torch.zeros(4)
+    buffer, clone = rs.asbuffer(tensor), tensor._lazy_clone()
+    with pytest.raises(BufferError, match="moved"):
+        rs.copy(buffer, torch.ones(4))
+    assert not clone.any()
+    second = clone._lazy_clone()
+    rs.copy_many([second], [torch.ones(4)])
+    assert (second.sum(), clone.sum()) == (4, 0)
+
+
+def test_tensors_with_no_memory_are_left_to_torch():
+    zeros = torch._efficientzerotensor((3, 4))
+    assert torch.equal(rs.stack([zeros, zeros]), torch.zeros(2, 3, 4))
+
+
 def test_a_lazily_negated_tensor_keeps_its_sign_in_a_long_batch():
     tensors = [matrix() + n for n in range(40)]
     tensors[29] = torch.complex(matrix(), matrix()).conj().imag

@@ -84,7 +84,7 @@ cdef Result new_like(
         describe_new_tensor(dst, array, layout, dtype, place)
     elif adapter is TORCH and place == source.view.device and source.ledger == NULL:
         describe_new_tensor(dst, array, layout, dtype, place)
-        fallback = 0  # The source needed no ledger, so this is torch's current stream.
+        fallback = 0  # A tensor goes without a ledger only while the default stream is current.
     else:
         result.adopted = describe(dst, array, "the result", fallback)
         if is_ndarray(array) and not is_plain_ndarray(array):

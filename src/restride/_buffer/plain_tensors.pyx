@@ -38,7 +38,8 @@ cdef bint read_tensor(Operand* operand, object array, Storage* storage) except -
             or add_overflows(last, reach, &last)
         ):
             return False
-    read_storage_behind(array, storage)
+    if not read_storage_behind(array, storage):
+        return False
     # A storage can be shrunk under its tensors.
     operand.view.address = <uintptr_t>found.data + found.byte_offset
     cdef uintptr_t offset = operand.view.address - storage.address

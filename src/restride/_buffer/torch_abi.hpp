@@ -12,8 +12,7 @@ namespace restride::torch {
 struct StorageHead {
   void* methods;
   uint64_t references;
-  uintptr_t address;
-  void* context;
+  uintptr_t address, context;
   void* deleter;
   uint64_t device;
   int64_t nbytes;

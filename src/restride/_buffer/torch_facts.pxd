@@ -11,7 +11,7 @@ from restride._base.dlpack_abi cimport ExchangeApi, Tensor
 
 cdef extern from "_buffer/torch_abi.hpp" namespace "restride::torch":
     struct StorageHead:
-        uintptr_t address
+        uintptr_t address, context
         int64_t nbytes
         unsigned char nbytes_is_symbolic, is_resizable
 
@@ -81,15 +81,18 @@ cdef inline void fetch_ahead(tuple arrays, Py_ssize_t position) noexcept:
         fetch(tensor_head(<object>array).storage, 2)
 
 
-# That of a tensor which `borrow` has just described.
-cdef inline int read_storage_behind(object tensor, Storage* found) except -1:
+# That of a tensor which `borrow` has just described. False if torch will not say.
+cdef inline bint read_storage_behind(object tensor, Storage* found) except -1:
     cdef const StorageHead* head = tensor_head(tensor).storage if natives.are_used else NULL
     if head == NULL or head.nbytes_is_symbolic:
-        found[0] = read_storage(ask(storage_of, tensor))
+        try:
+            found[0] = read_storage(ask(storage_of, tensor))
+        except RuntimeError:
+            return False
     else:
         found.address, found.nbytes = head.address, head.nbytes
         found.is_resizable = head.is_resizable
-    return 0
+    return True
 
 
 cdef inline bint is_neg(object tensor) except -1:

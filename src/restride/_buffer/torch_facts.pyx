@@ -118,8 +118,9 @@ cdef Storage read_storage(object storage) except *:
     cdef const StorageHead* head = NULL
     if natives.are_used and type(storage) is torch_storage:
         head = storage_head(storage)
-    # Where there is no address, torch may have an error to raise.
-    if head == NULL or head.nbytes_is_symbolic or not head.address:
+    # An ordinary allocation is its own context. For any other, data_ptr may have an error to raise,
+    # or memory to copy that a lazy clone shares.
+    if head == NULL or head.nbytes_is_symbolic or not head.address or head.context != head.address:
         return Storage(storage.data_ptr(), storage.nbytes(), storage.resizable())
     return Storage(head.address, head.nbytes, head.is_resizable)
 

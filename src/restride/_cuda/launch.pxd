@@ -11,6 +11,9 @@ cdef enum HostMemory:
     PARTLY_PINNED  # the driver refuses to copy this in one piece
 
 
+# It comes before anything is queued on the stream.
+cdef int note_use(int device, uintptr_t stream) except -1
+
 cpdef uintptr_t stream_handle(object stream) except? 0
 
 

@@ -44,6 +44,12 @@ cdef class LastWait:
             wait_for_stream(self.context, PER_THREAD_STREAM)
 
 
+cdef int note_use(int device, uintptr_t stream) except -1:
+    if stream == PER_THREAD_STREAM and device not in this_thread.__dict__:
+        this_thread.__dict__[device] = LastWait(device)
+    return 0
+
+
 cpdef uintptr_t stream_handle(stream) except? 0:
     """The CUstream of a stream argument."""
     if stream is None:
@@ -103,8 +109,7 @@ cdef class Queue:
         self.context = primary_context(device)
         self.stream = stream
         self.device = device
-        if self.handle == PER_THREAD_STREAM and device not in this_thread.__dict__:
-            this_thread.__dict__[device] = LastWait(device)
+        note_use(device, self.handle)
         cdef int actual = device_of(self.handle, device, self.context)
         if actual != device:
             raise ValueError(

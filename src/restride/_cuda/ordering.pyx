@@ -13,7 +13,7 @@ from restride._cuda.calls cimport (
     FORBIDDEN, LEGACY_STREAM, PER_THREAD_STREAM, capture_of, cu, enter, leave, primary_context,
     wait_for_stream,
 )
-from restride._cuda.launch cimport stream_handle
+from restride._cuda.launch cimport note_use, stream_handle
 
 cdef extern from "Python.h":
     uint64_t PyThreadState_GetID(PyThreadState*)
@@ -26,13 +26,15 @@ cdef inline uint64_t thread_of(uintptr_t handle) noexcept:
     return PyThreadState_GetID(PyThreadState_Get()) if handle == PER_THREAD_STREAM else 0
 
 
-cdef Event record(int device, uintptr_t stream):
-    cdef Event event = Event(device)
+cdef Event record(int device, uintptr_t stream, Event event=None):
+    note_use(device, stream)
+    event = event or Event(device)
     event.record(<void*>stream)
     return event
 
 
 cdef int hold_back(int device, uintptr_t stream, Event event) except -1:
+    note_use(device, stream)
     cdef bint pushed = enter(primary_context(device))
     with nogil:
         status = cu.cuStreamWaitEvent(<void*>stream, event.handle, 0)
@@ -46,13 +48,10 @@ cdef int order(int first_device, uintptr_t first, int then_device, uintptr_t the
     capture = capture_of(first_device, first)
     if capture == FORBIDDEN or capture != capture_of(then_device, then):
         return 0
-    return link(first_device, first, then_device, then)
-
-
-cdef int link(int first_device, uintptr_t first, int then_device, uintptr_t then) except -1:
+    if capture:
+        return hold_back(then_device, then, record(first_device, first))
     # A wait is for the record before it, so the event can serve again at once.
-    cdef Event event = spare_links.pop(first_device, None) or Event(first_device)
-    event.record(<void*>first)
+    event = record(first_device, first, spare_links.pop(first_device, None))
     hold_back(then_device, then, event)
     spare_links[first_device] = event
     return 0
@@ -151,7 +150,7 @@ cdef class Mark:
                 "cannot join: pass the capturing stream as stream="
             )
         if not capture_of(device, handle):
-            link(self.device, self.handle, device, handle)
+            hold_back(device, handle, record(self.device, self.handle))
         return 0
 
     cdef int precede(self, int device, object stream) except -1:

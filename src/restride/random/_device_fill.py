@@ -56,7 +56,7 @@ def fill(
     start = first_index(start, out.size, recipe)
     device_id = int(out.device_id)
     queue = Queue(device_id, stream)
-    scratch = _scratch_for(out, stream)
+    scratch = _scratch_for(out, queue, stream)
     parts = []
     for part in [out] if scratch is None else _cut(out, scratch.size):
         target = part if scratch is None else scratch[: part.size].reshape(part.shape)
@@ -78,9 +78,11 @@ def fill(
             copy(part, target, stream=stream, blocking=False)
 
 
-def _scratch_for(out: NDBuffer, stream: object) -> NDBuffer | None:
+def _scratch_for(out: NDBuffer, queue: Queue, stream: object) -> NDBuffer | None:
     is_needed = out.size and out.data_ptr % out.itemsize  # A GPU cannot store such an element.
-    if not is_needed and (out.size * out.itemsize < LEAST_COPIED_BYTES or not _is_awkward(out)):
+    is_faster = out.size * out.itemsize >= LEAST_COPIED_BYTES and _is_awkward(out)
+    # A graph would keep the scratch for as long as it lives.
+    if not is_needed and (not is_faster or queue.is_capturing()):
         return None
     size = min(out.size, SCRATCH_BYTES // out.itemsize)
     try:
@@ -94,7 +96,7 @@ def _scratch_for(out: NDBuffer, stream: object) -> NDBuffer | None:
 def _is_awkward(out: NDBuffer) -> bool:
     """Whether the strided kernel would take longer than a dense fill and a copy."""
     row, *outer = _merged(out.shape, out.strides_in_bytes) or [_Axis(1, out.itemsize, 1)]
-    # Small items are cheap to copy, and it makes the blocks of these rows more than once.
+    # Small items are cheap to copy, and that kernel makes the blocks of such rows more than once.
     if out.itemsize < _WORD_BYTES:
         return bool(outer) and (row.stride == out.itemsize or row.extent <= _SHORT_ROW)
     # Each store would fill only part of a sector, which memory has to read first.
