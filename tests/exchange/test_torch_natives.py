@@ -28,7 +28,7 @@ def way(request, monkeypatch):
         monkeypatch.setitem(torch_natives._SYMBOLS, "is_neg", "no_such_function")
     torch_facts.allow_natives(request.param != "methods")
     rs.asbuffer(matrix())
-    yield
+    yield request.param
     were_used = torch_facts.allow_natives(True)
     assert were_used == (request.param == "natives" and sys.platform != "win32")
 
@@ -79,6 +79,14 @@ def test_a_buffer_cannot_write_into_a_lazy_clone():
 def test_tensors_with_no_memory_are_left_to_torch():
     zeros = torch._efficientzerotensor((3, 4))
     assert torch.equal(rs.stack([zeros, zeros]), torch.zeros(2, 3, 4))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="torch's symbols have other names there")
+def test_an_ordinary_storage_is_checked_without_its_methods(way, monkeypatch):
+    buffer, asked = rs.asbuffer(matrix()), []
+    monkeypatch.setattr(torch.UntypedStorage, "resizable", lambda _: asked.append(1), raising=False)
+    buffer.as_numpy()
+    assert bool(asked) == (way != "natives")
 
 
 def test_a_lazily_negated_tensor_keeps_its_sign_in_a_long_batch():

@@ -25,7 +25,7 @@ from restride._exchange import torch_tensors
 
 import_numpy()
 
-cdef object TORCH = torch_tensors
+cdef object TORCH = torch_tensors, torch_dtype = torch_tensors.torch_dtype
 
 
 @cython.final
@@ -61,8 +61,9 @@ cdef Result new_like(
             array = new_ndarray(model, layout, dtype)
     elif adapter is not None:
         shape, strides = as_tuple(layout.shape, layout.ndim), as_tuple(layout.strides, layout.ndim)
-        if type(model) is torch_tensor and is_source_type and place == source.view.device:
-            array = new_tensor(model, shape, strides, place)
+        if type(model) is torch_tensor and place == source.view.device:
+            kind = model.dtype if is_source_type else torch_dtype(dtype)
+            array = new_tensor(model, shape, strides, kind, place)
         else:
             array = adapter.empty(
                 model, shape, strides, None if is_source_type else dtype,

@@ -12,8 +12,8 @@ namespace restride::torch {
 struct StorageHead {
   void* methods;
   uint64_t references;
-  uintptr_t address, context;
-  void* deleter;
+  uintptr_t address;
+  uintptr_t owner[2];  // a context and its deleter, in the order that the C++ library likes
   uint64_t device;
   int64_t nbytes;
   unsigned char nbytes_is_symbolic, is_resizable;

@@ -11,7 +11,8 @@ from restride._base.dlpack_abi cimport ExchangeApi, Tensor
 
 cdef extern from "_buffer/torch_abi.hpp" namespace "restride::torch":
     struct StorageHead:
-        uintptr_t address, context
+        uintptr_t address
+        uintptr_t owner[2]
         int64_t nbytes
         unsigned char nbytes_is_symbolic, is_resizable
 
@@ -58,8 +59,9 @@ cdef bint may_be_watched() noexcept
 # Lets autograd notice that the tensor has changed.
 cdef int bump_version(object tensor) except -1
 
-# A tensor like `model`, whose type is exactly Tensor and whose device is `device`.
-cdef object new_tensor(object model, tuple shape, tuple strides, int device)
+# A tensor like `model`, whose type is exactly Tensor and whose device is `device`. `kind` is a
+# torch.dtype.
+cdef object new_tensor(object model, tuple shape, tuple strides, object kind, int device)
 
 
 cdef inline bint is_plain_tensor(PyObject* array) noexcept:

@@ -120,7 +120,10 @@ cdef Storage read_storage(object storage) except *:
         head = storage_head(storage)
     # An ordinary allocation is its own context. For any other, data_ptr may have an error to raise,
     # or memory to copy that a lazy clone shares.
-    if head == NULL or head.nbytes_is_symbolic or not head.address or head.context != head.address:
+    if (
+        head == NULL or head.nbytes_is_symbolic or not head.address
+        or head.address not in (head.owner[0], head.owner[1])
+    ):
         return Storage(storage.data_ptr(), storage.nbytes(), storage.resizable())
     return Storage(head.address, head.nbytes, head.is_resizable)
 
@@ -141,8 +144,8 @@ cdef int bump_version(object tensor) except -1:
     return 0
 
 
-cdef object new_tensor(object model, tuple shape, tuple strides, int device):
+cdef object new_tensor(object model, tuple shape, tuple strides, object kind, int device):
     empty = empty_on_host if device == HOST else empty_on_gpu
     if not natives.are_used or empty is None or (device != HOST and current_gpu() != device):
-        return model.new_empty_strided(shape, strides)
-    return empty(shape, strides, model.dtype)
+        return model.new_empty_strided(shape, strides, dtype=kind)
+    return empty(shape, strides, kind)

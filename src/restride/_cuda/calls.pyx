@@ -2,13 +2,16 @@
 """Calls the CUDA driver through function pointers, with no Python between."""
 
 cimport cython
+from libcpp.atomic cimport atomic
 
 cdef enum:
     NOT_READY = 600
     EVENT_WITHOUT_TIMING = 2
     STREAM_CAPTURE_IMPLICIT = 906
+    QUICK_DEVICES = 16
 
 cdef dict contexts = {}
+cdef atomic[uintptr_t] first_contexts[QUICK_DEVICES]  # the same, or 0. A call needs them often.
 
 
 cdef object driver():
@@ -22,6 +25,9 @@ cdef int find(void* slot, str name) except -1:
 
 
 cdef void* primary_context(int device) except NULL:
+    cdef bint is_quick = 0 <= device < QUICK_DEVICES
+    if is_quick and first_contexts[device].load():
+        return <void*>first_contexts[device].load()
     context = contexts.get(device)
     if context is None:
         context = driver().primary_context(device)
@@ -50,6 +56,8 @@ cdef void* primary_context(int device) except NULL:
         find(&cu.cuThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode")
         find(&cu.cuUserObjectCreate, "cuUserObjectCreate")
         contexts[device] = context
+    if is_quick:
+        first_contexts[device].store(context)
     return <void*><uintptr_t>context
 
 

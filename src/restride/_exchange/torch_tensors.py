@@ -103,12 +103,18 @@ def own_stream(device: int, handle: int) -> Any:
     return None if stream.stream_id == handle else stream
 
 
-def empty(model: Any, shape: Ints, strides: Ints, dtype: DType | None, device: int | None) -> Any:
-    kind = None if dtype is None else getattr(sys.modules["torch"], dtype_name(dtype), None)
-    if dtype is not None and not isinstance(kind, type(model.dtype)):
+@lru_cache(maxsize=64)
+def torch_dtype(dtype: DType) -> Any:
+    torch = sys.modules["torch"]
+    if not isinstance(kind := getattr(torch, dtype_name(dtype), None), torch.dtype):
         raise TypeError(
             f"torch has no dtype {dtype_name(dtype)}: choose another, or pass an array as out="
         )
+    return kind
+
+
+def empty(model: Any, shape: Ints, strides: Ints, dtype: DType | None, device: int | None) -> Any:
+    kind = None if dtype is None else torch_dtype(dtype)
     place = "cpu" if device == -1 else device
     return model.new_empty_strided(shape, strides, dtype=kind, device=place)
 

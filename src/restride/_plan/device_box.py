@@ -85,6 +85,8 @@ class DeviceCosts(NamedTuple):
     """What an item costs that two boxes share, if they run side by side and if they do not."""
     good_enough: float = 1.14
     """The search ends here, since every new box is a new kernel."""
+    good_enough_to_convert: float = 1.3
+    """The later goals have larger boxes, which hide a conversion's arithmetic less well."""
 
 
 class DeviceBox(NamedTuple):
@@ -114,11 +116,12 @@ class DeviceBox(NamedTuple):
 
 def cheapest_box(units: Units, goal: BoxGoal, costs: DeviceCosts) -> DeviceBox | None:
     best, least = None, float("inf")
+    enough = max(costs.good_enough, costs.good_enough_to_convert * bool(units.items.rule))
     for variant in _goals(_in_source_bytes(goal, units.items)):
         for option in box_options(units, variant):
             if (cost := option.cost(units, costs)) < least:
                 best, least = option, cost
-        if least <= costs.good_enough:
+        if least <= enough:
             break
     return best
 
