@@ -11,6 +11,7 @@ import pytest
 from support.gate import Gate
 
 import restride as rs
+from restride._cuda import holds
 
 pytestmark = pytest.mark.gpu
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -124,6 +125,7 @@ def test_a_much_used_view_keeps_its_tensor_for_queued_work_and_no_longer(gpu, dr
 
     stream, writer = gpu.stream(), gpu.stream()
     outs = [rs.asbuffer(torch.zeros(1 << 16, device="cuda")) for _ in range(2)]
+    holds.wait_for_all()  # Those of an earlier test would count.
     before = torch.cuda.memory_allocated()
     views = [rs.asbuffer(torch.full((1 << 16,), 7.0, device="cuda")) for _ in outs]
     other = rs.asbuffer(np.zeros(1 << 16, "f4")).to(0, stream=writer)
