@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # Relative to the package. Every other file that git tracks there must be installed.
-BUILD_ONLY = ["*.pyx", "*.pxd", "_cpu/native/*", "_buffer/*.hpp"]
+BUILD_ONLY = ["*.pyx", "*.pxd", "_cpu/native/*", "_batch/*.hpp", "_buffer/*.hpp"]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 
