@@ -99,7 +99,7 @@ cdef class Job:
             self.works_on_host = True
             return 0
         if self.last_party is None or (<Party>self.last_party).device != device:
-            party_on(self, device)
+            turn_to(self, device)
         self.crosses |= operand.view.device != device
         if is_free and (device == HOST or not is_written):
             return 0
@@ -132,7 +132,7 @@ cdef class Job:
         if self.parties is None:
             if self.endangered is None:
                 return run_on_host(self.direct, False)
-            party_on(self, HOST)
+            turn_to(self, HOST)
         if self.endangered is not None:
             self.endangered.close()
         cdef Progress progress = UNTOUCHED
@@ -163,17 +163,18 @@ cdef class Job:
         return 0
 
 
-cdef Party party_on(Job job, int device):
+# Makes that device's party the last one.
+cdef int turn_to(Job job, int device) except -1:
     cdef Party party
     if job.parties is None:
         job.parties = {}
         if job.works_on_host:
-            party_on(job, HOST)
+            turn_to(job, HOST)
     if (party := job.parties.get(device)) is None:
         party = job.parties[device] = Party.__new__(Party)
         party.device, party.kept = device, []
     job.last_party = party
-    return party
+    return 0
 
 
 cdef int wait_for_queues(Job job) except -1:

@@ -209,15 +209,14 @@ cdef inline int plain_code(Table table, int kind, int64_t itemsize, int pack) no
 
 # How many items go into one store. The first axis is changed to count such packs.
 cdef int pack_items(Group* group) noexcept:
-    cdef int side, shift = min(log2(MAX_PACK), log2(PIECE_BYTES) - log2(group.itemsize))
-    cdef int pack = 1 << shift
+    cdef int side, pack = min(<int64_t>MAX_PACK, PIECE_BYTES // group.itemsize)
     cdef GroupAxis* axis = group.axes
     if (
         group.rank == 0 or group.listed == 0 or axis.strides[<int>kDst] != group.itemsize
-        or axis.extent & pack - 1 or address_bits(group, kDst, 1) & pack * group.itemsize - 1
+        or axis.extent % pack or address_bits(group, kDst, 1) % (pack * group.itemsize)
     ):
         return 1
-    axis.extent >>= shift
+    axis.extent //= pack
     for side in range(<int>kSides):
         axis.strides[side] *= pack
     return pack

@@ -52,8 +52,11 @@ cdef class TensorReader:
             for tensor in self.tensors:
                 if is_inference(tensor):
                     torch_tensors.require_inference_mode()
-        for tensor in self.tensors:
-            bump_version(tensor)
+        if natives.are_used:
+            for tensor in self.tensors:
+                bump_version(tensor)
+        elif self.tensors:
+            torch_tensors.write_recorder()(self.tensors)  # One call of Python serves them all.
         return 0
 
 

@@ -1,4 +1,3 @@
-from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from restride._base.dlpack_abi cimport ExchangeApi, Tensor, VersionedTensor
@@ -20,11 +19,8 @@ cdef bint is_producers_copy(NDBuffer buffer) except -1
 cdef NDBuffer with_stream(NDBuffer buffer, object stream, bint lasting)
 cdef NDBuffer with_current_stream(NDBuffer buffer, const ExchangeApi* api)
 
-# The dtype and its itemsize.
+# The dtype and its itemsize. They are kept for one lane of whole bytes and a code under CODES.
 cdef tuple dtype_of(const Tensor* tensor, uint64_t flags)
-
-# The dtype of a tensor whose code is under CODES, with one lane of whole bytes. It lives for ever.
-cdef PyObject* borrow_dtype(const Tensor* tensor) except NULL
 
 # HOST or a CUDA ordinal, for one of DLPack's devices.
 cdef int device_of(int device_type, int device_id) except -2

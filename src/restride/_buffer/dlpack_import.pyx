@@ -2,12 +2,10 @@
 """Turns DLPack's tensors and capsules into buffers."""
 
 cimport cython
-from cpython.list cimport PyList_GET_ITEM
 from cpython.pycapsule cimport (
     PyCapsule_CheckExact, PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_IsValid,
     PyCapsule_SetName,
 )
-from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport UINTPTR_MAX, uintptr_t
 
 from restride._base.dlpack_abi cimport (
@@ -69,13 +67,6 @@ cdef tuple dtype_of(const Tensor* tensor, uint64_t flags):
             # Operands borrow the dtype from here, so an entry is never replaced.
             plain_dtypes[place] = plain_dtypes[place] or found
     return <tuple>plain_dtypes[place]
-
-
-cdef PyObject* borrow_dtype(const Tensor* tensor) except NULL:
-    cdef PyObject* known = PyList_GET_ITEM(plain_dtypes, tensor.code * SIZES + tensor.bits // 8)
-    if known == <PyObject*>None:
-        return PyTuple_GET_ITEM(dtype_of(tensor, 0), 0)
-    return PyTuple_GET_ITEM(<object>known, 0)
 
 
 cdef inline bint is_addressable(const Geometry* layout, uintptr_t address) noexcept:

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from restride._base.checked cimport add_overflows, mul_overflows
 from restride._base.dlpack_abi cimport CODE_COMPLEX, KIND_CPU, KIND_CUDA, KIND_PINNED, Tensor
 from restride._base.view cimport HOST, MAX_RANK
-from restride._buffer.dlpack_import cimport CODES, borrow_dtype
+from restride._buffer.dlpack_import cimport CODES, dtype_of
 from restride._buffer.torch_facts cimport (
     Storage, ask, borrow, is_plain_tensor, read_storage_behind, storage_of, torch_api,
 )
@@ -52,7 +52,8 @@ cdef bint read_tensor(Operand* operand, object array, Storage* storage) except -
     operand.view.device = found.device_id if found.device_type == KIND_CUDA else HOST
     operand.view.ndim, operand.view.itemsize = found.ndim, itemsize
     operand.adopted, operand.owner = <PyObject*>array, <PyObject*>None
-    operand.dtype, operand.adapter = borrow_dtype(&found), <PyObject*>ADAPTER
+    dtype = dtype_of(&found, 0)[0]  # which keeps it alive
+    operand.dtype, operand.adapter = <PyObject*>dtype, <PyObject*>ADAPTER
     operand.readonly, operand.is_foreign = False, True
     operand.ledger = NULL
     return True

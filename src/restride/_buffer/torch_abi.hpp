@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "_cpu/native/compiler.hpp"
+
 namespace restride::torch {
 
 // The start of a c10::StorageImpl.
@@ -49,11 +51,9 @@ bool succeeds(uintptr_t function, Arguments... arguments) noexcept {
 }
 
 // Only a hint, so any address will do.
-inline void fetch([[maybe_unused]] const void* start, [[maybe_unused]] int lines) {
-#ifdef __GNUC__
+inline void fetch(const void* start, int lines) {
   for (int line = 0; line < lines; ++line)
-    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(start) + 64 * line));
-#endif
+    RESTRIDE_PREFETCH(reinterpret_cast<const char*>(uintptr_t(start) + 64 * line));
 }
 
 // Calls a method on what is known to be a tensor, without checking that again.

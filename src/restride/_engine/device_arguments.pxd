@@ -15,7 +15,7 @@ from restride._engine.simplify cimport (
 cdef extern from "_cuda/include/limits.cuh" namespace "restride":
     enum:
         kPieceBytes, kSectorBytes, kFewLoops, kGeneralLoops, kManyLoops, kMaxFactorBytes
-        kGeneralThreads, kUnitsPerThread, kTileBytes
+        kGeneralThreads, kUnitsPerThread, kTileBytes, kLinearNumbers
 
 
 cdef enum:

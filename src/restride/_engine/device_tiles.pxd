@@ -7,8 +7,8 @@ from libc.string cimport memcpy, memset
 from restride._cpu._host_program cimport Loop
 from restride._cuda.grid cimport put_index
 from restride._engine.device_arguments cimport (
-    Arguments, Units, bit_length, divide_up, kGeneralLoops, kGeneralThreads, kSectorBytes,
-    kTileBytes, put_axis, put_factors,
+    Arguments, Units, bit_length, divide_up, kGeneralLoops, kGeneralThreads, kLinearNumbers,
+    kSectorBytes, kTileBytes, put_axis, put_factors,
 )
 from restride._engine.simplify cimport Copy, Factor
 
@@ -17,7 +17,6 @@ cdef enum:
     UNITS_PER_THREAD = 16
     MAX_INNER_UNITS = 8
     TURNED_SIDE = 64
-    LINEAR_NUMBERS = 4
 
 
 cdef struct Side:
@@ -156,7 +155,7 @@ cdef inline int put_tiles(
     cdef char* at = put_index(out.layout, units.src_bytes, False)
     cdef char* rank = <char*>memcpy(at, sweeps, sizeof(sweeps)) + sizeof(sweeps)
     cdef int a, step, loops = 0
-    cdef int factor_axes[<int>LINEAR_NUMBERS + <int>kGeneralLoops]
+    cdef int factor_axes[<int>kLinearNumbers + <int>kGeneralLoops]
     memset(factor_axes, 0, sizeof(factor_axes))
     at = rank + 4
     for a in range(tile.first.axis, units.rank):
@@ -165,10 +164,10 @@ cdef inline int put_tiles(
         if step < units.axes[a].extent:
             at = put_axis(at, &units.axes[a], step, False)
             out.blocks *= divide_up(units.axes[a].extent, step)
-            factor_axes[<int>LINEAR_NUMBERS + loops] = a
+            factor_axes[<int>kLinearNumbers + loops] = a
             loops += 1
     put_index(rank, loops, False)
-    put_factors(copy, factor_axes, <int>LINEAR_NUMBERS + loops, False, out)
+    put_factors(copy, factor_axes, <int>kLinearNumbers + loops, False, out)
     cdef int f
     for f in range(2):
         if copy.shape.rule.has_factor[f]:

@@ -56,7 +56,7 @@ def fill(
     start = first_index(start, out.size, recipe)
     device_id = int(out.device_id)
     queue = Queue(device_id, stream)
-    scratch = _scratch_for(out, queue, stream)
+    scratch = _scratch_for(out, queue)
     parts = []
     for part in [out] if scratch is None else _cut(out, scratch.size):
         target = part if scratch is None else scratch[: part.size].reshape(part.shape)
@@ -78,7 +78,7 @@ def fill(
             copy(part, target, stream=stream, blocking=False)
 
 
-def _scratch_for(out: NDBuffer, queue: Queue, stream: object) -> NDBuffer | None:
+def _scratch_for(out: NDBuffer, queue: Queue) -> NDBuffer | None:
     is_needed = out.size and out.data_ptr % out.itemsize  # A GPU cannot store such an element.
     is_faster = out.size * out.itemsize >= LEAST_COPIED_BYTES and _is_awkward(out)
     # A graph would keep the scratch for as long as it lives.
@@ -86,7 +86,7 @@ def _scratch_for(out: NDBuffer, queue: Queue, stream: object) -> NDBuffer | None
         return None
     size = min(out.size, SCRATCH_BYTES // out.itemsize)
     try:
-        return NDBuffer.empty((size,), out.dtype, out.device_id, stream=stream)
+        return NDBuffer.empty((size,), out.dtype, out.device_id, stream=queue.stream)
     except MemoryError:
         if is_needed:
             raise
@@ -95,7 +95,7 @@ def _scratch_for(out: NDBuffer, queue: Queue, stream: object) -> NDBuffer | None
 
 def _is_awkward(out: NDBuffer) -> bool:
     """Whether the strided kernel would take longer than a dense fill and a copy."""
-    row, *outer = _merged(out.shape, out.strides_in_bytes) or [_Axis(1, out.itemsize, 1)]
+    row, *outer = _merged(out.shape, out.strides_in_bytes, out.itemsize)
     # Small items are cheap to copy, and that kernel makes the blocks of such rows more than once.
     if out.itemsize < _WORD_BYTES:
         return bool(outer) and (row.stride == out.itemsize or row.extent <= _SHORT_ROW)
@@ -124,7 +124,7 @@ def plan(
 ) -> Iterator[Launch]:
     if 0 in shape:
         return
-    row, *outer = _merged(shape, strides) or [_Axis(1, itemsize, 1)]
+    row, *outer = _merged(shape, strides, itemsize)
     per_block = recipe.block_bytes // itemsize
     head = -start % per_block
     blocks, tail = divmod(row.extent - head, per_block)
@@ -139,7 +139,7 @@ def plan(
             yield _strided(recipe, address + first * itemsize, start + first, itemsize, end, [])
 
 
-def _merged(shape: Sequence[int], strides: Sequence[int]) -> list[_Axis]:
+def _merged(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> list[_Axis]:
     """The last axis first. They keep their order and direction, which the values follow."""
     axes: list[_Axis] = []
     size = 1
@@ -149,7 +149,7 @@ def _merged(shape: Sequence[int], strides: Sequence[int]) -> list[_Axis]:
         elif extent > 1:
             axes.append(_Axis(extent, stride, size))
         size *= extent
-    return axes
+    return axes or [_Axis(1, itemsize, 1)]
 
 
 def _groups(tasks: int, tasks_per_thread: int) -> int:

@@ -16,5 +16,6 @@ constexpr int kMaxFactorBytes = 256;
 constexpr int kGeneralThreads = 256;
 constexpr int kUnitsPerThread = 4;
 constexpr int kTileBytes = 16 << 10;
+constexpr int kLinearNumbers = 4;  // in a Sweep::Linear
 
 }  // namespace restride

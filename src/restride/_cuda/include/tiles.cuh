@@ -44,7 +44,6 @@ template <class Item>
 struct TileKernel {
   // A factor's strides are the four numbers of a Linear for the stores, and then those of the
   // loops.
-  static constexpr int kLinearNumbers = 4;
   using Work = typename Item::Work;
   using Scale = FactorIf<Item::kHasScale, Work, int32, kLinearNumbers + kGeneralLoops>;
   using Offset = FactorIf<Item::kHasOffset, Work, int32, kLinearNumbers + kGeneralLoops>;
